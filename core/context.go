@@ -1,0 +1,176 @@
+package core
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+)
+
+type (
+	holdKey     struct{}
+	receivedKey struct{}
+)
+
+// Token returns the fencing token under which ctx holds key, or else the one
+// put there by [WithTokens]. It is positive, and greater than the token of
+// every earlier conflicting hold of the key. It still answers after a loss, so
+// that the resource can refuse the write; a hold that was unlocked intact no
+// longer counts.
+//
+// Tokens pass 2^53, so send them as strings in JSON.
+func Token(ctx context.Context, key string) (int64, bool) {
+	for h := holdIn(ctx); h != nil; h = h.outer {
+		if t := h.ticketFor(key); t != nil && h.hasTokens() {
+			return t.token, true
+		}
+	}
+	token, ok := received(ctx)[key]
+	return token, ok
+}
+
+// Tokens returns, by key, every token in ctx that can fence a write: those of
+// its exclusive holds, and those put there by [WithTokens]. Readers and permit
+// holders run side by side, so their tokens are left out. The map is the
+// caller's own.
+func Tokens(ctx context.Context) map[string]int64 {
+	tokens := make(map[string]int64)
+	maps.Copy(tokens, received(ctx))
+	holdIn(ctx).addTokens(tokens)
+	return tokens
+}
+
+// WithTokens returns a context that carries tokens received from another
+// service, beside any received before. They serve fencing only: they hold no
+// lock, and give no reentrancy. Tokens below 1 are ignored.
+//
+// Accept tokens only from a trusted peer. A huge one would raise a fence past
+// every real holder.
+func WithTokens(ctx context.Context, tokens map[string]int64) context.Context {
+	all := make(map[string]int64, len(tokens))
+	maps.Copy(all, received(ctx))
+	for key, token := range tokens {
+		if token > 0 {
+			all[key] = token
+		}
+	}
+	return context.WithValue(ctx, receivedKey{}, all)
+}
+
+// Detach returns a context with the values and holds of held, but not its
+// deadline or cancellation. It ends only when one of those holds is lost or
+// unlocked. Use it for steps that must finish once begun, such as a commit.
+func Detach(held context.Context) context.Context {
+	values := context.WithoutCancel(held)
+	h := holdIn(held)
+	if h == nil {
+		return values
+	}
+	return detachedContext{Context: h.lifetime(), values: values}
+}
+
+// A lifetime ends with a hold, or with any hold that was open around it.
+type lifetime struct {
+	context.Context
+	end context.CancelCauseFunc
+}
+
+type detachedContext struct {
+	context.Context
+	values context.Context
+}
+
+func (d detachedContext) Value(key any) any {
+	// A lifetime has one value: the one by which context.Cause finds it.
+	if v := d.Context.Value(key); v != nil {
+		return v
+	}
+	return d.values.Value(key)
+}
+
+func (h *hold) lifetime() context.Context {
+	parent := context.Background()
+	for outer := h.outer; outer != nil; outer = outer.outer {
+		if outer.open() {
+			parent = outer.lifetime()
+			break
+		}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.detached == nil {
+		ctx, end := context.WithCancelCause(parent)
+		h.detached = &lifetime{Context: ctx, end: end}
+		if h.released || h.loss != nil {
+			end(h.loss)
+		}
+	}
+	return h.detached.Context
+}
+
+func (h *hold) Value(key any) any {
+	if key == (holdKey{}) {
+		return h
+	}
+	return h.Context.Value(key)
+}
+
+func holdIn(ctx context.Context) *hold {
+	h, _ := ctx.Value(holdKey{}).(*hold)
+	return h
+}
+
+func received(ctx context.Context) map[string]int64 {
+	tokens, _ := ctx.Value(receivedKey{}).(map[string]int64)
+	return tokens
+}
+
+// find returns the innermost ticket for key on store that is not yet unlocked.
+func (h *hold) find(key string, store Store) *ticket {
+	for ; h != nil; h = h.outer {
+		if t := h.ticketFor(key); t != nil && h.locker.store == store && h.open() {
+			return t
+		}
+	}
+	return nil
+}
+
+func (h *hold) ticketFor(key string) *ticket {
+	i, ok := slices.BinarySearchFunc(h.claim.parts, key, func(p part, key string) int {
+		return strings.Compare(p.key, key)
+	})
+	if !ok {
+		return nil
+	}
+	return &h.tickets[i]
+}
+
+// addTokens goes from the outermost hold inwards, so that the innermost decides.
+func (h *hold) addTokens(tokens map[string]int64) {
+	if h == nil {
+		return
+	}
+	h.outer.addTokens(tokens)
+	if !h.hasTokens() {
+		return
+	}
+	for i := range h.tickets {
+		if t := &h.tickets[i]; t.limit == 1 {
+			tokens[t.key] = t.token
+		} else {
+			delete(tokens, t.key)
+		}
+	}
+}
+
+func (h *hold) open() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return !h.released
+}
+
+func (h *hold) hasTokens() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return !h.released || h.loss != nil
+}

@@ -1,0 +1,222 @@
+// Package memstore keeps locks in memory, for tests and single processes.
+//
+// It is a full store: Lockers that share one behave like replicas that share a
+// server. It uses only timers, so it works under testing/synctest, and its
+// switches [Store.Lose] and [Store.SetDown] let you test your own handling of
+// [core.ErrLost] and [core.ErrUnavailable].
+package memstore
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/pawl-go/pawl/core"
+)
+
+var errDown = errors.New("memstore: switched off by SetDown")
+
+// Store is a [core.Store] in memory.
+type Store struct {
+	mu        sync.Mutex
+	queues    map[string]*queue
+	entries   map[uint64]*entry
+	marks     map[string]*mark
+	lastGrant int64
+	down      bool
+	closed    bool
+	outbox    []message // sent by unlock
+}
+
+var _ core.Store = (*Store)(nil)
+
+type message struct {
+	notify func(core.Notice)
+	notice core.Notice
+}
+
+// New returns an empty store.
+func New() *Store {
+	return &Store{
+		queues:  make(map[string]*queue),
+		entries: make(map[uint64]*entry),
+		marks:   make(map[string]*mark),
+	}
+}
+
+// Lose takes key from its holders, as if their leases had run out, and reports
+// whether it had any. Their contexts have ended with [core.ErrLost] before the
+// next waiter is granted the key, and before Lose returns.
+func (s *Store) Lose(key string) bool {
+	s.mu.Lock()
+	var holders []*entry
+	if q := s.queues[key]; q != nil {
+		for e := range q.holders.all() {
+			holders = append(holders, e)
+			s.tell(e, core.Notice{Err: core.ErrLost})
+		}
+	}
+	s.unlock()
+
+	s.mu.Lock()
+	defer s.unlock()
+	for _, e := range holders {
+		s.remove(e)
+	}
+	return len(holders) > 0
+}
+
+// SetDown starts or ends an outage. While the store is down every call fails,
+// so new locks give [core.ErrUnavailable], and holds are lost if the outage
+// outlasts their leases.
+func (s *Store) SetDown(down bool) {
+	s.mu.Lock()
+	defer s.unlock()
+	s.down = down
+	if !down {
+		s.tellAll(core.Notice{})
+	}
+}
+
+// Close ends every hold as lost, and makes later locks fail with
+// [core.ErrClosed].
+func (s *Store) Close() error {
+	s.mu.Lock()
+	defer s.unlock()
+	s.closed = true
+	s.tellAll(core.Notice{Err: core.ErrClosed})
+	return nil
+}
+
+// Acquire implements [core.Store].
+func (s *Store) Acquire(_ context.Context, want core.Entry, notify func(core.Notice)) (core.Status, error) {
+	s.mu.Lock()
+	defer s.unlock()
+	if err := s.usable(); err != nil {
+		return core.Status{}, err
+	}
+	if e := s.entries[want.ID]; e != nil {
+		return e.renew(want)
+	}
+	q := s.queues[want.Key]
+	if q == nil {
+		q = &queue{}
+		s.queues[want.Key] = q
+	}
+	holds := q.waiters.len == 0 && q.admits(want.Limit)
+	if want.Try && !holds {
+		return core.Status{Lease: want.TTL}, nil
+	}
+
+	now := time.Now()
+	e := &entry{Entry: want, notify: notify, since: now, expires: now.Add(want.TTL)}
+	e.timer = time.AfterFunc(want.TTL, func() { s.expire(e) })
+	s.entries[e.ID] = e
+	if holds {
+		s.grant(q, e)
+	} else {
+		q.waiters.push(e)
+	}
+	return core.Status{Grant: e.Grant, Lease: e.TTL}, nil
+}
+
+// Renew implements [core.Store].
+func (s *Store) Renew(_ context.Context, want core.Entry) (core.Status, error) {
+	s.mu.Lock()
+	defer s.unlock()
+	if err := s.usable(); err != nil {
+		return core.Status{}, err
+	}
+	e := s.entries[want.ID]
+	if e == nil {
+		return core.Status{}, core.ErrLost
+	}
+	return e.renew(want)
+}
+
+// Release implements [core.Store].
+func (s *Store) Release(_ context.Context, want core.Entry) error {
+	s.mu.Lock()
+	defer s.unlock()
+	if s.down {
+		return errDown
+	}
+	if e := s.entries[want.ID]; e != nil {
+		s.remove(e)
+	}
+	return nil
+}
+
+func (s *Store) expire(e *entry) {
+	s.mu.Lock()
+	defer s.unlock()
+	if !time.Now().Before(e.expires) { // else a renewal won the race with the timer
+		s.remove(e)
+	}
+}
+
+// remove takes e out of its queue, and grants the waiters that can then hold.
+func (s *Store) remove(e *entry) {
+	if s.entries[e.ID] != e {
+		return
+	}
+	e.timer.Stop()
+	delete(s.entries, e.ID)
+	q := s.queues[e.Key]
+	q.remove(e)
+
+	now := time.Now()
+	for next := q.waiters.front; next != nil && q.admits(next.Limit); next = q.waiters.front {
+		if !now.Before(next.expires) {
+			break // its timer is about to remove it, and carry on from here
+		}
+		q.waiters.remove(next)
+		s.grant(q, next)
+		if !s.down {
+			s.tell(next, core.Notice{Grant: next.Grant})
+		}
+	}
+	if q.holders.len+q.waiters.len == 0 {
+		delete(s.queues, e.Key)
+	}
+}
+
+func (s *Store) grant(q *queue, e *entry) {
+	// Starting from the clock keeps tokens rising past fence rows that an
+	// earlier process left.
+	e.since = time.Now()
+	s.lastGrant = max(s.lastGrant+1, e.since.UnixMicro())
+	e.Grant = s.lastGrant
+	q.hold(e)
+}
+
+func (s *Store) usable() error {
+	switch {
+	case s.closed:
+		return core.ErrClosed
+	case s.down:
+		return errDown
+	}
+	return nil
+}
+
+func (s *Store) tell(e *entry, n core.Notice) {
+	s.outbox = append(s.outbox, message{e.notify, n})
+}
+
+func (s *Store) tellAll(n core.Notice) {
+	for _, e := range s.entries {
+		s.tell(e, n)
+	}
+}
+
+// unlock releases s.mu, and then sends the notices that gathered under it.
+func (s *Store) unlock() {
+	outbox := s.outbox
+	s.outbox = nil
+	s.mu.Unlock()
+	for _, m := range outbox {
+		m.notify(m.notice)
+	}
+}

@@ -1,0 +1,90 @@
+package core
+
+import (
+	"context"
+	"time"
+)
+
+// releaseRetries is how often a failed release is tried again, at doubling
+// intervals that fit in a lease. After that the lease's end does the job.
+const releaseRetries = 3
+
+// lose stops an entry that can no longer be relied on, and moves the rest of the
+// line to a new one. A holder is told, and keeps the entry in the store until
+// it unlocks or the lease ends, so that its work has time to hear.
+func (e *entry) lose(reason error) {
+	if t := e.holder; t != nil {
+		t.hold.lose(t.key, reason)
+		e.stop()
+		e.timer.Reset(time.Until(e.confirmed.Add(e.lease)))
+	} else {
+		e.abandon()
+	}
+	e.line.advance(0)
+}
+
+func (e *entry) stop() {
+	e.stopped = true
+	if e.line.entry == e {
+		e.line.entry = nil
+	}
+}
+
+// retire stops e for good. It reports true once, to the caller who must then
+// see to the release and call Locker.finish.
+func (e *entry) retire() bool {
+	if e.retired {
+		return false
+	}
+	e.retired = true
+	e.stop()
+	if e.timer != nil {
+		e.timer.Stop()
+	}
+	return true
+}
+
+// abandon retires an entry that no work is using, and releases it in the
+// background.
+func (e *entry) abandon() {
+	if !e.retire() {
+		return
+	}
+	if e.asked.IsZero() {
+		e.line.locker.finish() // the store never heard of it
+		return
+	}
+	e.gone = make(chan struct{})
+	e.line.cleanup = e.gone
+	if !e.acquiring() { // else the release could overtake the Acquire
+		e.releaseInBackground()
+	}
+}
+
+func (e *entry) releaseInBackground() {
+	l, entry := e.line.locker, e.describe()
+	go func() {
+		_ = e.release(entry, 0) // release has reported it, and will retry
+		close(e.gone)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.finish()
+	}()
+}
+
+// release removes the entry from the store, without Locker.mu.
+func (e *entry) release(entry Entry, attempt int) error {
+	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
+	defer cancel()
+	err := e.line.locker.store.Release(ctx, entry)
+	if err == nil || endsEntry(err) {
+		return err
+	}
+	if attempt == 0 && entry.Grant != 0 {
+		e.report(EventReleaseFailed, err)
+	}
+	if attempt < releaseRetries && !refused(err) {
+		time.AfterFunc(entry.TTL>>(releaseRetries+1-attempt), func() { _ = e.release(entry, attempt+1) })
+	}
+	return err
+}
