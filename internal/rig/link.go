@@ -14,6 +14,7 @@ type link struct {
 	client net.Conn
 	ctx    context.Context // ends when the link is cut
 	cancel context.CancelFunc
+	edit   func([]byte) []byte // may be nil
 
 	mu         sync.Mutex
 	drop       *drop // its request has gone to the server
@@ -116,6 +117,9 @@ func (l *link) awaitFlow(dir direction) bool {
 }
 
 func (l *link) sendRequest(server net.Conn, previous, data []byte) {
+	if l.edit != nil {
+		data = l.edit(data)
+	}
 	l.mu.Lock()
 	l.swallowing = false
 	if d := l.proxy.takeDrop(previous, data); d != nil {

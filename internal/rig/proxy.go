@@ -24,6 +24,7 @@ type Proxy struct {
 	stalls   [2]chan struct{} // by direction; closed and cleared by Resume
 	drop     *drop            // waits for its request
 	links    map[*link]struct{}
+	edit     func([]byte) []byte
 }
 
 type direction int
@@ -158,6 +159,13 @@ func (p *Proxy) Conns() int {
 	return len(p.links)
 }
 
+// editRequests passes what new connections send through edit.
+func (p *Proxy) editRequests(edit func([]byte) []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.edit = edit
+}
+
 func (p *Proxy) accept(listener net.Listener) {
 	for {
 		client, err := listener.Accept()
@@ -171,6 +179,7 @@ func (p *Proxy) accept(listener net.Listener) {
 		if p.listener != listener {
 			l.cut()
 		}
+		l.edit = p.edit
 		target := p.target
 		p.mu.Unlock()
 		p.workers.Go(func() {
