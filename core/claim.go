@@ -52,8 +52,8 @@ func Key(names ...string) Claim {
 // adapter's claim function exempt a call.
 func None() Claim { return Claim{none: true} }
 
-// Shared makes every key of c a read lock: readers hold together, and one that
-// arrives after a waiting writer goes after it.
+// Shared makes every key of c a read lock: readers hold together, and none
+// passes a writer in the store's queue, so writers do not starve.
 func (c Claim) Shared() Claim { return c.withLimit(Unlimited) }
 
 // Limit makes every key of c a semaphore with n permits, of which the hold

@@ -2,15 +2,19 @@ package core
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 )
 
-type (
-	holdKey     struct{}
-	receivedKey struct{}
-)
+// ContextKey is the key under which a held context keeps its holds, as an opaque
+// value. It is a plain string so that an adapter can copy that value into a
+// framework's own context, which may answer for no other type of key.
+const ContextKey = "github.com/pawl-go/pawl/core.hold"
+
+type receivedKey struct{}
 
 // Token returns the fencing token under which ctx holds key, or else the one
 // put there by [WithTokens]. It is positive, and greater than the token of
@@ -57,6 +61,23 @@ func WithTokens(ctx context.Context, tokens map[string]int64) context.Context {
 	return context.WithValue(ctx, receivedKey{}, all)
 }
 
+// Lost returns an error matching [ErrLost] if any hold in ctx has been lost, and
+// else nil. Unlike [context.Cause], it answers after the parent's cancellation,
+// and it reads the clock: a process that wakes from a pause may run its work
+// before its timers. It does not ask the store, and another pause may follow it,
+// so it is no substitute for a fence.
+func Lost(ctx context.Context) error {
+	for h := holdIn(ctx); h != nil; h = h.outer {
+		h.locker.mu.Lock()
+		h.checkLeases(time.Now())
+		h.locker.mu.Unlock()
+		if loss := h.lost(); loss != nil {
+			return loss
+		}
+	}
+	return nil
+}
+
 // Detach returns a context with the values and holds of held, but not its
 // deadline or cancellation. It ends only when one of those holds is lost or
 // unlocked. Use it for steps that must finish once begun, such as a commit.
@@ -90,11 +111,8 @@ func (d detachedContext) Value(key any) any {
 
 func (h *hold) lifetime() context.Context {
 	parent := context.Background()
-	for outer := h.outer; outer != nil; outer = outer.outer {
-		if outer.open() {
-			parent = outer.lifetime()
-			break
-		}
+	if outer := h.outer.innermostOpen(); outer != nil {
+		parent = outer.lifetime()
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -109,14 +127,17 @@ func (h *hold) lifetime() context.Context {
 }
 
 func (h *hold) Value(key any) any {
-	if key == (holdKey{}) {
+	if key == ContextKey {
 		return h
 	}
 	return h.Context.Value(key)
 }
 
+// String keeps fmt from reading the fields of a context that is being logged.
+func (h *hold) String() string { return fmt.Sprintf("pawl.Hold(%q)", h.claim.Keys()) }
+
 func holdIn(ctx context.Context) *hold {
-	h, _ := ctx.Value(holdKey{}).(*hold)
+	h, _ := ctx.Value(ContextKey).(*hold)
 	return h
 }
 
@@ -161,6 +182,13 @@ func (h *hold) addTokens(tokens map[string]int64) {
 			delete(tokens, t.key)
 		}
 	}
+}
+
+func (h *hold) innermostOpen() *hold {
+	for h != nil && !h.open() {
+		h = h.outer
+	}
+	return h
 }
 
 func (h *hold) open() bool {

@@ -16,6 +16,7 @@ type entry struct {
 	turn
 	line *line
 	id   uint64
+	cfg  *config // of its latest holder, or else its first caller, whose observers it tells
 
 	// Trust runs from the time when the last confirmed call was sent, since the
 	// store's lease cannot have started before then.
@@ -28,6 +29,7 @@ type entry struct {
 	calls   int       // in flight
 	failure error     // of the last call
 	pushed  int64     // a grant that overtook the reply to Acquire
+	paused  bool      // the last answer said that the store is granting nothing
 	again   bool      // a notice came during a call, whose reply may be older
 
 	stopped bool          // no longer renewed
@@ -44,7 +46,7 @@ type call struct {
 
 func (ln *line) newEntry() *entry {
 	ln.locker.active++
-	ln.entry = &entry{line: ln, id: lastID.Add(1)}
+	ln.entry = &entry{line: ln, id: lastID.Add(1), cfg: ln.waiting.front.hold.cfg}
 	return ln.entry
 }
 
@@ -128,6 +130,10 @@ func (e *entry) tick() {
 
 func (e *entry) acquiring() bool { return e.lease == 0 && e.calls > 0 }
 
+// expectsAnswer reports whether news is on its way. A call that still hangs
+// after a later one was confirmed brings none.
+func (e *entry) expectsAnswer() bool { return e.calls > 0 && e.asked.After(e.confirmed) }
+
 // ask calls the store now, on another goroutine.
 func (e *entry) ask(now time.Time) {
 	if e.live(now) {
@@ -151,10 +157,11 @@ func (e *entry) run(c call) {
 	l := e.line.locker
 	l.mu.Lock()
 	renewalFailed := err != nil && !c.first && !e.stopped && !endsEntry(err)
+	cfg := e.cfg
 	e.settle(c, status, err, time.Now())
 	l.mu.Unlock()
 	if renewalFailed {
-		e.report(EventRenewFailed, err)
+		e.report(cfg, EventRenewFailed, err)
 	}
 }
 
@@ -167,7 +174,7 @@ func (e *entry) send(ctx context.Context, c call) (status Status, err error) {
 	} else {
 		status, err = store.Renew(ctx, c.Entry)
 	}
-	if errors.Is(err, context.DeadlineExceeded) {
+	if err != nil && !endsEntry(err) && (errors.Is(err, context.DeadlineExceeded) || over(ctx)) {
 		err = fmt.Errorf("%w: %w", errSilent, err)
 	}
 	return status, err
@@ -181,7 +188,7 @@ func (e *entry) settle(c call, status Status, err error, now time.Time) {
 		if c.first {
 			e.releaseInBackground() // abandon left it until now
 		}
-	case c.Try && err == nil && status.Grant == 0:
+	case c.first && c.Try && err == nil && status.Grant == 0:
 		e.retire()
 		e.line.locker.finish() // nothing was stored
 		e.line.answered(status, now)
@@ -205,7 +212,7 @@ func (e *entry) confirm(c call, status Status, now time.Time) {
 		return
 	}
 	if !c.sent.Before(e.confirmed) {
-		e.confirmed, e.lease, e.failure = c.sent, status.Lease, nil
+		e.confirmed, e.lease, e.failure, e.paused = c.sent, status.Lease, nil, status.Paused
 	}
 	if !e.live(now) {
 		return
@@ -228,13 +235,16 @@ func (e *entry) confirm(c call, status Status, now time.Time) {
 }
 
 func (e *entry) fail(c call, err error, now time.Time) {
+	if c.sent.Before(e.confirmed) {
+		return // a later call has succeeded
+	}
 	ln := e.line
 	ln.failed(err, now)
 	backoff := min(ln.cfg.ttl/20, storeTimeout/8)
 	backoff += rand.N(backoff)
 	if c.first {
 		e.abandon()
-	} else if !c.sent.Before(e.confirmed) { // else a later call has succeeded
+	} else {
 		e.failure = err
 		e.wakeAt(now.Add(backoff), now)
 	}
@@ -258,7 +268,7 @@ func (e *entry) notify(n Notice) {
 	case n.Grant != 0 && e.grant == 0 && e.fresh(now):
 		e.beginTurn(n.Grant, now)
 		e.wakeAt(e.confirmed.Add(e.lease/3), now)
-	case e.calls > 0:
+	case e.expectsAnswer():
 		e.again = true
 	default:
 		e.ask(now)
@@ -266,9 +276,9 @@ func (e *entry) notify(n Notice) {
 }
 
 // report tells the observers of a failed call, without Locker.mu.
-func (e *entry) report(kind EventKind, err error) {
+func (e *entry) report(cfg *config, kind EventKind, err error) {
 	ln := e.line
-	ln.cfg.report(context.Background(), Event{
+	cfg.report(context.Background(), Event{
 		Kind:  kind,
 		Claim: Claim{parts: []part{ln.part}},
 		Err:   &Error{Key: ln.key, Err: unavailable(err)},

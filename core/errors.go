@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 )
 
 // The kinds of failure, for use with [errors.Is]. A call whose context ended
@@ -85,13 +86,23 @@ func refused(err error) bool {
 // unavailable translates a store's error for callers.
 func unavailable(err error) error {
 	switch {
-	case errors.Is(err, ErrUnavailable), errors.Is(err, ErrInvalid), errors.Is(err, errors.ErrUnsupported):
-		return err
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		// Not wrapped: the store's timeout must not pass for the caller's.
 		return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
+	case errors.Is(err, ErrUnavailable), errors.Is(err, ErrInvalid), errors.Is(err, errors.ErrUnsupported):
+		return err
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// over reports whether ctx has ended. A client that copies the deadline to its
+// socket can fail just before the context's own timer fires, so over waits for
+// a timer that is due.
+func over(ctx context.Context) bool {
+	if deadline, ok := ctx.Deadline(); ok && ctx.Done() != nil && !time.Now().Before(deadline) {
+		<-ctx.Done()
+	}
+	return ctx.Err() != nil
 }
 
 // ended says why ctx is done, matching both its error and its cause.
@@ -108,7 +119,7 @@ func storeError(ctx context.Context, key string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case ctx.Err() != nil:
+	case over(ctx):
 		return &Error{Key: key, Err: ended(ctx)}
 	}
 	return &Error{Key: key, Err: unavailable(err)}

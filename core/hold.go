@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 )
@@ -20,7 +19,7 @@ type hold struct {
 	locker  *Locker
 	cfg     *config
 	claim   Claim
-	outer   *hold    // the innermost hold in the caller's context
+	outer   *hold    // the innermost hold that was open in the caller's context
 	tickets []ticket // one for each key, in order
 	began   time.Time
 
@@ -38,7 +37,7 @@ type hold struct {
 }
 
 func newHold(ctx context.Context, l *Locker, cfg *config, c Claim) *hold {
-	h := &hold{locker: l, cfg: cfg, claim: c, outer: holdIn(ctx), tickets: make([]ticket, len(c.parts))}
+	h := &hold{locker: l, cfg: cfg, claim: c, outer: holdIn(ctx).innermostOpen(), tickets: make([]ticket, len(c.parts))}
 	for i, p := range c.parts {
 		h.tickets[i] = ticket{part: p, hold: h, outer: h.outer.find(p.key, l.store)}
 	}
@@ -94,7 +93,6 @@ func (h *hold) check(ctx context.Context) error {
 }
 
 // verify confirms that all the keys are still held, now that the last is in.
-// The clock is read too: after a pause, this may run before the timers do.
 func (h *hold) verify(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return ended(ctx)
@@ -102,20 +100,34 @@ func (h *hold) verify(ctx context.Context) error {
 	l := h.locker
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := time.Now()
-	for i := range h.tickets {
-		if e := h.tickets[i].entry; e != nil {
-			if l.closed {
-				return unavailable(ErrClosed)
-			}
-			e.live(now)
-		}
+	if l.closed && !h.nested() {
+		return unavailable(ErrClosed)
 	}
-	if h.lost() != nil {
+	h.began = time.Now()
+	if h.checkLeases(h.began); h.lost() != nil {
 		return errStartOver
 	}
-	h.began = now
 	return nil
+}
+
+// checkLeases loses h if trust in one of its entries has lapsed. After a pause,
+// this may run before the timers do. Locker.mu is held.
+func (h *hold) checkLeases(now time.Time) {
+	for i := range h.tickets {
+		if t := &h.tickets[i]; t.entry != nil && t.entry.holder == t {
+			t.entry.live(now)
+		}
+	}
+}
+
+// nested reports whether the caller's context already held every key.
+func (h *hold) nested() bool {
+	for i := range h.tickets {
+		if h.tickets[i].outer == nil {
+			return false
+		}
+	}
+	return len(h.tickets) > 0
 }
 
 // giveUp returns the first n tickets of a hold that never started.
@@ -251,9 +263,6 @@ func (h *hold) report(ctx context.Context, e Event) context.Context {
 	if len(h.cfg.observers) == 0 {
 		return ctx
 	}
-	e.Claim = h.claim
-	e.Nested = h.outer != nil && !slices.ContainsFunc(h.claim.parts, func(p part) bool {
-		return h.ticketFor(p.key).outer == nil
-	})
+	e.Claim, e.Nested = h.claim, h.nested()
 	return h.cfg.report(ctx, e)
 }

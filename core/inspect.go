@@ -66,6 +66,9 @@ func (l *Locker) List(ctx context.Context, prefix string) iter.Seq2[KeyInfo, err
 // there was one. The holder's context ends with a cause matching [ErrLost] and
 // [ErrBroken], and its renewal stops. The key passes on when it unlocks or its
 // lease ends, so a break lets no one in beside it.
+//
+// For up to 20 ms after a hand-over within a process, the token of an earlier
+// hold in the same turn still ends the current one.
 func (l *Locker) Break(ctx context.Context, key string, token int64) (bool, error) {
 	if token < 1 {
 		return false, &Error{Key: key, Err: invalid("the token is %d, and must be at least 1", token)}

@@ -25,12 +25,17 @@ func (l *Locker) Lead(ctx context.Context, key string, fn func(context.Context) 
 	defer cancel(nil)
 	defer context.AfterFunc(l.closing, func() { cancel(ErrClosed) })()
 	opts = append([]Option{Wait(Forever), MaxHold(Forever), func(c *config) { c.standby = true }}, opts...)
+	ran := false
+	lead := func(held context.Context) error {
+		ran = true
+		return fn(held)
+	}
 
 	for backoff := minLeadBackoff; ; backoff = min(2*backoff, maxLeadBackoff) {
 		began := time.Now()
-		again, err := l.term(ctx, key, fn, opts)
+		again, err := l.term(ctx, key, lead, opts)
 		if ctx.Err() != nil && (err == nil || errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
-			return &Error{Key: key, Err: ended(ctx)}
+			return &Error{Key: key, Ran: ran, Err: ended(ctx)}
 		}
 		if !again {
 			return err
@@ -41,7 +46,7 @@ func (l *Locker) Lead(ctx context.Context, key string, fn func(context.Context) 
 		select {
 		case <-time.After(backoff/2 + rand.N(backoff/2)):
 		case <-ctx.Done():
-			return &Error{Key: key, Err: ended(ctx)}
+			return &Error{Key: key, Ran: ran, Err: ended(ctx)}
 		}
 	}
 }

@@ -70,6 +70,7 @@ func (t *ticket) joinLine(ctx context.Context, wait time.Duration) error {
 		c := e.prepare(time.Now())
 		l.mu.Unlock()
 		status, err := e.send(ctx, c)
+		interrupted := err != nil && over(ctx)
 		l.mu.Lock()
 		now := time.Now()
 		if wait != Forever {
@@ -77,10 +78,11 @@ func (t *ticket) joinLine(ctx context.Context, wait time.Duration) error {
 				ln.overdue = append(ln.overdue, t)
 			}
 		}
-		if err != nil && ctx.Err() != nil {
+		if interrupted {
 			// The caller's doing, so no verdict on the others in the line.
 			if !t.decided() {
 				t.decide(0, e.interrupted(ctx, now))
+				ln.advance(0) // e may have been replaced, by an entry that now has no caller
 			}
 			err = ErrLost
 		}
@@ -103,7 +105,7 @@ func (t *ticket) awaitTurn(ctx context.Context, wait time.Duration) error {
 		l.mu.Lock()
 		if !t.decided() {
 			ln.overdue = append(ln.overdue, t)
-			if ln.entry != nil && ln.entry.calls == 0 {
+			if ln.entry != nil && !ln.entry.expectsAnswer() {
 				ln.entry.ask(time.Now())
 			}
 		}
@@ -227,7 +229,11 @@ func (ln *line) rejectOverdue(verdict error) {
 // that passed in an outage is an outage too.
 func (e *entry) interrupted(ctx context.Context, now time.Time) error {
 	failure := e.failure
-	if failure == nil && e.calls > 0 && now.Sub(e.asked) > storeTimeout/8 {
+	switch {
+	case failure != nil:
+	case e.paused:
+		failure = errPaused
+	case e.expectsAnswer() && now.Sub(e.asked) > storeTimeout/8:
 		failure = errSilent
 	}
 	if failure == nil || !errors.Is(ctx.Err(), context.DeadlineExceeded) {

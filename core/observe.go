@@ -77,8 +77,11 @@ func (l *Locker) Report(ctx context.Context, e Event, opts ...Option) {
 func (c *config) report(ctx context.Context, e Event) context.Context {
 	e.Name, e.Standby = c.name, c.standby
 	for _, o := range c.observers {
-		if o != nil {
-			ctx = o.Observe(ctx, e)
+		if o == nil {
+			continue
+		}
+		if derived := o.Observe(ctx, e); e.Kind == EventWaiting || e.Kind == EventAcquired {
+			ctx = derived
 		}
 	}
 	return ctx

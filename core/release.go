@@ -81,7 +81,7 @@ func (e *entry) release(entry Entry, attempt int) error {
 		return err
 	}
 	if attempt == 0 && entry.Grant != 0 {
-		e.report(EventReleaseFailed, err)
+		e.report(e.cfg, EventReleaseFailed, err) // a retired entry's cfg no longer changes
 	}
 	if attempt < releaseRetries && !refused(err) {
 		time.AfterFunc(entry.TTL>>(releaseRetries+1-attempt), func() { _ = e.release(entry, attempt+1) })

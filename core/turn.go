@@ -40,6 +40,6 @@ func (e *entry) handOver(now time.Time) bool {
 }
 
 func (e *entry) seat(t *ticket) {
-	e.holder, t.entry = t, e
+	e.holder, e.cfg, t.entry = t, t.hold.cfg, e
 	t.decide(e.grant*TurnSize+int64(e.place), nil)
 }
