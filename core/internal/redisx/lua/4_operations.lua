@@ -1,0 +1,158 @@
+-- The operations in full. Each returns a word and a value, and is safe to repeat.
+
+local LISTED = 100
+
+local function find(q, id)
+  local e = get(q, id)
+  if e and e.expires <= now then
+    return remove(q, e)
+  end
+  return e
+end
+
+-- What to tell an entry: its grant, or else in how many ms to ask again.
+local function status(q, e, settled)
+  if e.grant > 0 then return 'granted', e.grant end
+  if paused then return 'paused', paused_until - now end
+  if not settled then return 'again', 0 end
+  return 'waiting', q.soonest - now
+end
+
+local function renew(q, want)
+  local e = find(q, want.id)
+  if not e then
+    return settle(q) and 'gone' or 'again', 0
+  elseif e.broken == 1 then
+    return 'broken', 0
+  end
+  e.expires, e.place, e.queued = math.max(e.expires, want.expires), math.max(e.place, want.place), want.queued
+  touch(q, e)
+  if e.grant > 0 and q.holding == 1 then q.soonest, q.cursor = e.expires, NONE end
+  return status(q, e, settle(q))
+end
+
+local function acquire(q, want, only_at_once)
+  if find(q, want.id) then
+    return renew(q, want)
+  elseif full then
+    return 'failed', full
+  end
+  if only_at_once then
+    local settled = settle(q)
+    if paused or not settled or budget <= 0 or q.waiting > 0 or not admits(q, want.limit) then
+      return status(q, want, settled and budget > 0)
+    end
+  end
+  append(q, want)
+  return status(q, want, settle(q))
+end
+
+local function release(q, want)
+  local e = find(q, want.id)
+  if e then remove(q, e) end
+  if not settle(q) then return 'again', 0 end
+  return e and 'done' or 'gone', 0
+end
+
+local function break_hold(q, want)
+  local e = find(q, q.type == 'hash' and call('HGET', q.key, format('#%.0f', want.grant)) or q.first)
+  if not e or e.grant ~= want.grant or e.grant == 0 or e.place > want.place then
+    return 'gone', 0
+  end
+  touch(q, e).broken = 1
+  q.notices[#q.notices + 1] = e
+  return 'done', 0
+end
+
+-- Adds the live entries from id on, up to LISTED of them, to info. Returns how
+-- many of the `total` are live, as far as it has seen.
+local function describe(q, info, id, total)
+  local listed = 0
+  for _ = 1, math.min(total, 2 * LISTED) do
+    local e = get(q, id)
+    budget, id = budget - 1, e.next
+    if e.expires <= now then
+      total = total - 1
+    else
+      for _, field in ipairs { e.label, e.limit, e.grant, e.place, now - e.since, e.expires - now - 1, e.queued, e.broken } do
+        info[#info + 1] = field
+      end
+      listed = listed + 1
+      if listed == LISTED then break end
+    end
+  end
+  return total
+end
+
+local function inspect(q)
+  if budget <= 0 then return 'again', 0 end
+  local info = { 0, 0 }
+  info[1] = describe(q, info, q.first, q.holding)
+  info[2] = describe(q, info, q.waiter, q.waiting)
+  return 'done', info
+end
+
+-- A mark is "value id previous", and the argument "value id ttl". Values have
+-- 19 digits and are compared as text, since Lua's numbers stop at 2^53.
+local function raise(key, text)
+  local MARK, ZERO = '^(%d+) (%S+) (%d+)$', '0000000000000000000'
+  local value, id, lasts = text:match(MARK)
+  local current, raiser, previous = (call('GET', key) or ''):match(MARK)
+  current = current or ZERO
+  if raiser == id then return 'done', previous end
+  if value > current then
+    if full then return 'failed', full end
+    local mark = value .. ' ' .. id .. ' ' .. current
+    if lasts == '0' then call('SET', key, mark) else call('SET', key, mark, 'PX', lasts) end
+  end
+  return 'done', current
+end
+
+-- Uses every command on a scratch key. A script cannot roll back, so a missing
+-- right must be found here, and not halfway through changing a queue.
+local function probe(key)
+  call('SET', key, '', 'PX', '1000')
+  for _, command in ipairs {
+    { 'PEXPIRE', key, '1000' }, { 'GET', key }, { 'PTTL', key }, { 'TYPE', key }, { 'DEL', key },
+    { 'PEXPIREAT', key, '1' }, { 'PERSIST', key }, { 'HGET', key, '' }, { 'HDEL', key, '' }, { 'HSET', key, '', '' },
+    { 'DEL', key },
+  } do
+    local result = redis.pcall(unpack(command))
+    if type(result) == 'table' and result.err then return 'failed', command[1] .. ': ' .. result.err end
+  end
+  return 'done', 0
+end
+
+local on_queue = { a = acquire, t = acquire, r = renew, d = release, b = break_hold, i = inspect }
+
+local function run(letter, key, text)
+  if letter == 'm' then return raise(key, text) end
+  if letter == 'p' then return probe(key) end
+
+  local q, want = open(key), parse(text)
+  local word, value = on_queue[letter](q, want, letter == 't')
+  if q.changed then save(q) end
+  for _, e in ipairs(q.notices) do
+    if e.id ~= want.id then
+      -- An id is "process.number". Without the right to publish, waiters poll.
+      local process, number = e.id:match('^(.*)%.(.*)$')
+      redis.pcall('PUBLISH', KEYS[1]:match('^[^{]*') .. 'wake:' .. process,
+        format('%s %.0f', number, e.broken == 0 and e.grant or 0))
+    end
+  end
+  return word, value
+end
+
+for _, i in ipairs(slow) do
+  -- One bad key must not fail the others in its batch.
+  local ok, word, value = pcall(run, letters:sub(i, i), KEYS[i + 1], ARGV[i + 3])
+  if not ok then word, value = 'failed', type(word) == 'table' and word.err or word end
+  local n = #reply
+  reply[n + 1], reply[n + 2], reply[n + 3] = i, word, value
+end
+
+if counter ~= reply[2] then
+  reply[1] = struct.pack(STATE, FORMAT, born, counter, paused_until, longest, longest_until)
+  call('SET', KEYS[1], reply[1])
+end
+return reply

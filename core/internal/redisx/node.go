@@ -1,0 +1,115 @@
+package redisx
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A clusterClient is a [*redis.ClusterClient], or a wrapper around one.
+type clusterClient interface {
+	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
+	ReloadState(ctx context.Context)
+}
+
+// A node is one endpoint: a server, whichever is primary behind Sentinel or a
+// proxy, or one primary of a cluster.
+type node struct {
+	store    *Store
+	client   redis.UniversalClient
+	replicas replicas
+	// Renewals have their own lane, so that no backlog costs a holder its lock.
+	renewals, others *lane
+	failure          atomic.Pointer[error] // of the last batch
+}
+
+func (s *Store) nodeFor(ctx context.Context, z *zone) (*node, error) {
+	if s.cluster == nil {
+		return s.nodeOf(s.client), nil
+	}
+	client, err := s.cluster.MasterForKey(ctx, z.key)
+	if err != nil {
+		return nil, err
+	}
+	return s.nodeOf(client), nil
+}
+
+func (s *Store) nodeOf(client redis.UniversalClient) *node {
+	// A wrapper need not be comparable, but then it is the only node.
+	direct, _ := client.(*redis.Client)
+	known, ok := s.nodes.Load(direct)
+	if !ok {
+		n := &node{store: s, client: client}
+		n.renewals, n.others = newLane(n.send, s.life.Done()), newLane(n.send, s.life.Done())
+		known, _ = s.nodes.LoadOrStore(direct, n)
+	}
+	n, _ := known.(*node)
+	return n
+}
+
+func (n *node) submit(o *op) {
+	if o.kind == opRenew || o.kind == opPing {
+		n.renewals.submit(o)
+	} else {
+		n.others.submit(o)
+	}
+}
+
+func (n *node) lastFailure() error {
+	if err := n.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// send runs a batch, and delivers each op.
+func (n *node) send(batch []*op) {
+	scripts := groupIntoScripts(batch)
+	needsAck := slices.ContainsFunc(batch, func(o *op) bool { return o.kind.needsAck() })
+
+	var ack acknowledgement
+	for inFull := false; ; {
+		ack = n.planAck(needsAck)
+		n.exchange(scripts, &ack, inFull)
+		if !inFull && slices.ContainsFunc(scripts, (*script).unknownToServer) {
+			inFull = true
+		} else if !n.judgeAck(&ack) {
+			break
+		}
+	}
+
+	failure := ack.err
+	for _, sc := range scripts {
+		if err := sc.settle(n.store, &ack); err != nil {
+			failure = err
+		}
+	}
+	if failure != nil {
+		n.failure.Store(new(failure))
+	} else if needsAck {
+		n.failure.Store(nil)
+	}
+	for _, o := range batch {
+		n.deliver(o)
+	}
+}
+
+// exchange makes one round trip. Errors are left in the commands.
+func (n *node) exchange(scripts []*script, ack *acknowledgement, inFull bool) {
+	// A batch serves many callers, so none of their contexts may end it.
+	ctx := context.Background()
+	if len(scripts) == 1 && !ack.survey && ack.asked == 0 {
+		_ = n.client.Process(ctx, scripts[0].command(ctx, inFull))
+		return
+	}
+	// WAIT covers only the writes of its own connection, hence one pipeline.
+	pipe := n.client.Pipeline()
+	for _, sc := range scripts {
+		_ = pipe.Process(ctx, sc.command(ctx, inFull))
+	}
+	ack.enqueue(ctx, pipe)
+	_, _ = pipe.Exec(ctx)
+}

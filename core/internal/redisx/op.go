@@ -1,0 +1,205 @@
+package redisx
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/pawl-go/pawl/core"
+)
+
+// An opKind is the letter by which the script knows an operation.
+type opKind byte
+
+const (
+	opAcquire opKind = 'a'
+	opTry     opKind = 't'
+	opRenew   opKind = 'r'
+	opRelease opKind = 'd'
+	opBreak   opKind = 'b'
+	opInspect opKind = 'i'
+	opRaise   opKind = 'm'
+	opProbe   opKind = 'p'
+	opPing    opKind = 0 // only compares the zone's state; the script is not told of it
+)
+
+func (k opKind) acquires() bool { return k == opAcquire || k == opTry }
+
+// needsAck reports whether a caller would be harmed if a failover undid the op.
+func (k opKind) needsAck() bool { return k.acquires() || k == opRenew || k == opRaise }
+
+// The script's words for how an operation ended.
+const (
+	wordGranted = "granted"
+	wordWaiting = "waiting"
+	wordPaused  = "paused"
+	wordGone    = "gone"
+	wordBroken  = "broken"
+	wordDone    = "done"
+	wordAgain   = "again" // it ran out of time, and must be repeated
+	wordFailed  = "failed"
+)
+
+// An op is one operation on its way to the script and back.
+type op struct {
+	kind     opKind
+	zone     *zone
+	key, arg string
+	ttl      time.Duration
+
+	// Either the caller sets over on giving up, or the lane does on delivering.
+	over   atomic.Bool
+	done   chan struct{}
+	result result
+	err    error
+}
+
+type result struct {
+	word     string // empty if the op took the fast path and granted nothing
+	number   int64
+	text     string
+	fields   []any
+	repeated bool // the op may have run more than once
+}
+
+func (s *Store) newOp(kind opKind, keyKind, name string) *op {
+	shard := shardOf(name)
+	return &op{
+		kind: kind,
+		zone: s.zones[shard%len(s.zones)],
+		key:  s.keys.key(shard, keyKind, name),
+		done: make(chan struct{}, 1),
+	}
+}
+
+func pingOp(z *zone) *op { return &op{kind: opPing, zone: z, done: make(chan struct{}, 1)} }
+
+// entryOp describes e as "grant id limit place queued label".
+func (s *Store) entryOp(kind opKind, e core.Entry) *op {
+	b := make([]byte, 0, 128)
+	if e.Grant != 0 {
+		b = strconv.AppendInt(b, e.Grant, 10)
+	}
+	b = append(append(b, ' '), s.process...)
+	b = strconv.AppendUint(append(b, '.'), e.ID, 10)
+	for _, n := range [...]int{e.Limit, e.Place, e.Queued} {
+		b = strconv.AppendInt(append(b, ' '), int64(n), 10)
+	}
+	o := s.newOp(kind, kindLock, e.Key)
+	o.arg, o.ttl = string(append(append(b, ' '), e.Holder...)), e.TTL
+	return o
+}
+
+// do runs o, and returns its result.
+func (s *Store) do(ctx context.Context, o *op) (result, error) {
+	if err := s.start(ctx, o); err != nil {
+		return result{}, err
+	}
+	return s.finish(ctx, o)
+}
+
+// doAll runs ops side by side, and leaves their results in them.
+func (s *Store) doAll(ctx context.Context, ops []*op) error {
+	for _, o := range ops {
+		if err := s.start(ctx, o); err != nil {
+			return err
+		}
+	}
+	for _, o := range ops {
+		if _, err := s.finish(ctx, o); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Store) start(ctx context.Context, o *op) error {
+	if o.kind != opRelease && s.life.Err() != nil {
+		return core.ErrClosed
+	}
+	n, err := s.nodeFor(ctx, o.zone)
+	if err != nil {
+		return err
+	}
+	o.over.Store(false)
+	n.submit(o)
+	return nil
+}
+
+// finish waits for a started op, and repeats it for as long as that can help.
+func (s *Store) finish(ctx context.Context, o *op) (result, error) {
+	var failure error
+	for try, pause := 0, 5*time.Millisecond; ; try++ {
+		select {
+		case <-o.done:
+		case <-ctx.Done():
+			// go-redis would not give up on a silent server for many seconds.
+			if o.over.CompareAndSwap(false, true) {
+				return result{}, s.gaveUp(ctx, o, failure)
+			}
+			<-o.done
+		}
+		switch failure = o.err; {
+		case failure == nil && o.result.word != wordAgain:
+			o.result.repeated = o.result.repeated || try > 0
+			return o.result, nil
+		case failure == nil:
+		case s.cluster == nil || !passesInCluster(failure):
+			return result{}, failure
+		default:
+			s.cluster.ReloadState(ctx)
+			select {
+			case <-time.After(pause):
+				pause = min(2*pause, 100*time.Millisecond)
+			case <-ctx.Done():
+				return result{}, failure
+			}
+		}
+		if err := s.start(ctx, o); err != nil {
+			return result{}, err
+		}
+	}
+}
+
+// gaveUp names the cause of a timeout, if the server's last batch showed one.
+func (s *Store) gaveUp(ctx context.Context, o *op, failure error) error {
+	if n, err := s.nodeFor(ctx, o.zone); failure == nil && err == nil {
+		failure = n.lastFailure()
+	}
+	if failure != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("timed out after: %w", failure)
+	}
+	return ctx.Err()
+}
+
+// passesInCluster reports whether err may go once the slot has settled on a
+// primary. Batches go to a node directly, for WAIT's sake, so the cluster client
+// does not follow redirections for them.
+func passesInCluster(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, ask := redis.IsAskError(err)
+	_, answered := errors.AsType[redis.Error](err)
+	_, refused := errors.AsType[refusal](err)
+	return moved || ask || redis.IsTryAgainError(err) || redis.IsClusterDownError(err) ||
+		redis.IsReadOnlyError(err) || redis.IsLoadingError(err) || !answered && !refused
+}
+
+// A refusal is a failure that the server explained, and a repeat would not mend.
+type refusal struct{ error }
+
+func (r refusal) Unwrap() error { return r.error }
+
+// deliver hands o back to its caller. If the caller has gone, its release may
+// have overtaken this acquire, so the entry is released again.
+func (n *node) deliver(o *op) {
+	if o.over.CompareAndSwap(false, true) {
+		o.done <- struct{}{}
+	} else if o.kind.acquires() {
+		n.submit(&op{kind: opRelease, zone: o.zone, key: o.key, arg: o.arg, ttl: o.ttl, done: make(chan struct{}, 1)})
+	}
+}

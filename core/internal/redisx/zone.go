@@ -1,0 +1,119 @@
+package redisx
+
+import (
+	"context"
+	"encoding/binary"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pawl-go/pawl/core"
+)
+
+const (
+	// grace is how long a zone that may have lost data grants nothing, so that
+	// its other clients can come back and report their leases. The script has
+	// the same figure.
+	grace = 1500 * time.Millisecond
+	// pingInterval is well within grace, for a client with entries in a zone.
+	pingInterval = 300 * time.Millisecond
+)
+
+// A zone is the keys that one script call may touch, with one state key: all the
+// shards of a single server, or one shard of a cluster.
+type zone struct {
+	key     string
+	entries int // guarded by Store.mu
+	pinging atomic.Bool
+
+	mu        sync.Mutex
+	known     zoneState
+	heard     time.Time
+	pauseLeft time.Duration // as of heard
+}
+
+// zoneState is the script's state key. Times are in ms on the server's clock.
+type zoneState struct {
+	born, counter, pausedUntil, longest int64
+}
+
+func unpackState(packed string) (zoneState, bool) {
+	if len(packed) != 1+5*8 {
+		return zoneState{}, false
+	}
+	field := func(i int) int64 {
+		return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(packed[1+8*i:][:8]))))
+	}
+	return zoneState{born: field(0), counter: field(1), pausedUntil: field(2), longest: field(3)}, true
+}
+
+// knowledge is what the script compares its state with.
+func (z *zone) knowledge() zoneState {
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	known := z.known
+	if limit := core.DefaultTTL.Milliseconds(); known.longest > limit && time.Since(z.heard).Milliseconds() > known.longest {
+		known.longest = limit // one long lease, long ago, must not set every later pause
+	}
+	return known
+}
+
+// learn takes in the state from a reply. A counter that a failover may rightly
+// undo is not kept, or its loss would pass for a forgotten grant.
+func (s *Store) learn(z *zone, state zoneState, serverNow int64, durable bool) {
+	z.mu.Lock()
+	reborn := z.known.born != 0 && state.born > z.known.born
+	if state.born >= z.known.born {
+		if !durable || state.counter < z.known.counter {
+			state.counter = z.known.counter
+		}
+		z.known, z.heard = state, time.Now()
+		z.pauseLeft = time.Duration(state.pausedUntil-serverNow) * time.Millisecond
+	}
+	z.mu.Unlock()
+	if reborn {
+		s.notifyAll(z, core.Notice{}) // each renews, and learns whether it survived
+	}
+}
+
+// sawGrant takes in a grant that came by push.
+func (z *zone) sawGrant(grant int64) {
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	z.known.counter = max(z.known.counter, grant)
+}
+
+// keepInTouch pings each zone in which this Store has entries and is otherwise
+// quiet. Renewals alone come too seldom to report a loss of data within grace.
+func (s *Store) keepInTouch() {
+	ticker := time.NewTicker(pingInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-s.life.Done():
+			return
+		case <-ticker.C:
+		}
+		for _, z := range s.zones {
+			if s.needsPing(z) && z.pinging.CompareAndSwap(false, true) {
+				go s.ping(z)
+			}
+		}
+	}
+}
+
+func (s *Store) needsPing(z *zone) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	return z.entries > 0 && time.Since(z.heard) > pingInterval/2
+}
+
+func (s *Store) ping(z *zone) {
+	defer z.pinging.Store(false)
+	ctx, cancel := context.WithTimeout(s.life, pingInterval)
+	defer cancel()
+	_, _ = s.do(ctx, pingOp(z)) // the next tick tries again
+}
