@@ -85,7 +85,7 @@ func (s *Store) Break(_ context.Context, key string, token int64) (bool, error) 
 	for e := range q.holders.all() {
 		if e.Grant == token/core.TurnSize && int64(e.Place) <= token%core.TurnSize {
 			e.broken = true
-			s.tell(e, core.Notice{Err: core.ErrBroken})
+			s.push(e, core.Notice{Err: core.ErrBroken})
 			return true, nil
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 type mark struct {
 	core.Mark
+	raiser   *Store
 	previous int64
 	expires  time.Time
 	timer    *time.Timer // frees the mark; nil if it never expires
@@ -24,7 +25,7 @@ func (s *Store) Raise(_ context.Context, want core.Mark) (int64, error) {
 	now, previous := time.Now(), int64(0)
 	if old := s.marks[want.Name]; old != nil && (old.timer == nil || now.Before(old.expires)) {
 		switch {
-		case old.ID == want.ID:
+		case old.raiser == s && old.ID == want.ID:
 			return old.previous, nil
 		case old.Value >= want.Value:
 			return old.Value, nil
@@ -37,7 +38,7 @@ func (s *Store) Raise(_ context.Context, want core.Mark) (int64, error) {
 		return 0, nil
 	}
 
-	m := &mark{Mark: want, previous: previous, expires: now.Add(want.TTL)}
+	m := &mark{Mark: want, raiser: s, previous: previous, expires: now.Add(want.TTL)}
 	s.marks[m.Name] = m
 	if m.TTL > 0 {
 		m.timer = time.AfterFunc(m.TTL, func() {

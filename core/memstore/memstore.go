@@ -3,7 +3,8 @@
 // It is a full store: Lockers that share one behave like replicas that share a
 // server. It uses only timers, so it works under testing/synctest, and its
 // switches [Store.Lose] and [Store.SetDown] let you test your own handling of
-// [core.ErrLost] and [core.ErrUnavailable].
+// [core.ErrLost] and [core.ErrUnavailable]. [Store.Peer] gives each replica
+// switches of its own.
 package memstore
 
 import (
@@ -19,13 +20,18 @@ var errDown = errors.New("memstore: switched off by SetDown")
 
 // Store is a [core.Store] in memory.
 type Store struct {
+	*server
+	entries map[uint64]*entry
+	down    bool
+	closed  bool
+}
+
+// A server is what peers share. Its mutex guards their fields too.
+type server struct {
 	mu        sync.Mutex
 	queues    map[string]*queue
-	entries   map[uint64]*entry
 	marks     map[string]*mark
 	lastGrant int64
-	down      bool
-	closed    bool
 	outbox    []message // sent by unlock
 }
 
@@ -38,11 +44,15 @@ type message struct {
 
 // New returns an empty store.
 func New() *Store {
-	return &Store{
-		queues:  make(map[string]*queue),
-		entries: make(map[uint64]*entry),
-		marks:   make(map[string]*mark),
-	}
+	shared := &server{queues: make(map[string]*queue), marks: make(map[string]*mark)}
+	return &Store{server: shared, entries: make(map[uint64]*entry)}
+}
+
+// Peer returns another store with the same locks and marks, as a second
+// process's connection to one server is. [Store.SetDown] and [Store.Close] act
+// on one peer, and leave the others working.
+func (s *Store) Peer() *Store {
+	return &Store{server: s.server, entries: make(map[uint64]*entry)}
 }
 
 // Lose takes key from its holders, as if their leases had run out, and reports
@@ -110,7 +120,7 @@ func (s *Store) Acquire(_ context.Context, want core.Entry, notify func(core.Not
 	}
 
 	now := time.Now()
-	e := &entry{Entry: want, notify: notify, since: now, expires: now.Add(want.TTL)}
+	e := &entry{Entry: want, owner: s, notify: notify, since: now, expires: now.Add(want.TTL)}
 	e.timer = time.AfterFunc(want.TTL, func() { s.expire(e) })
 	s.entries[e.ID] = e
 	if holds {
@@ -148,7 +158,7 @@ func (s *Store) Release(_ context.Context, want core.Entry) error {
 	return nil
 }
 
-func (s *Store) expire(e *entry) {
+func (s *server) expire(e *entry) {
 	s.mu.Lock()
 	defer s.unlock()
 	if !time.Now().Before(e.expires) { // else a renewal won the race with the timer
@@ -157,12 +167,12 @@ func (s *Store) expire(e *entry) {
 }
 
 // remove takes e out of its queue, and grants the waiters that can then hold.
-func (s *Store) remove(e *entry) {
-	if s.entries[e.ID] != e {
+func (s *server) remove(e *entry) {
+	if e.owner.entries[e.ID] != e {
 		return
 	}
 	e.timer.Stop()
-	delete(s.entries, e.ID)
+	delete(e.owner.entries, e.ID)
 	q := s.queues[e.Key]
 	q.remove(e)
 
@@ -173,16 +183,14 @@ func (s *Store) remove(e *entry) {
 		}
 		q.waiters.remove(next)
 		s.grant(q, next)
-		if !s.down {
-			s.tell(next, core.Notice{Grant: next.Grant})
-		}
+		s.push(next, core.Notice{Grant: next.Grant})
 	}
 	if q.holders.len+q.waiters.len == 0 {
 		delete(s.queues, e.Key)
 	}
 }
 
-func (s *Store) grant(q *queue, e *entry) {
+func (s *server) grant(q *queue, e *entry) {
 	// Starting from the clock keeps tokens rising past fence rows that an
 	// earlier process left.
 	e.since = time.Now()
@@ -201,8 +209,15 @@ func (s *Store) usable() error {
 	return nil
 }
 
-func (s *Store) tell(e *entry, n core.Notice) {
+func (s *server) tell(e *entry, n core.Notice) {
 	s.outbox = append(s.outbox, message{e.notify, n})
+}
+
+// push is tell for news that has to cross the network.
+func (s *server) push(e *entry, n core.Notice) {
+	if e.owner.usable() == nil {
+		s.tell(e, n)
+	}
 }
 
 func (s *Store) tellAll(n core.Notice) {
@@ -212,7 +227,7 @@ func (s *Store) tellAll(n core.Notice) {
 }
 
 // unlock releases s.mu, and then sends the notices that gathered under it.
-func (s *Store) unlock() {
+func (s *server) unlock() {
 	outbox := s.outbox
 	s.outbox = nil
 	s.mu.Unlock()
