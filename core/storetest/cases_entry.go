@@ -27,7 +27,6 @@ var entryCases = []testCase{
 	clientsWithOneIDAreToldApart,
 	differentKeysNeverBlockEachOther,
 	callsEndWithTheirContext,
-	freeKeyLeavesNoFootprint,
 }
 
 func releasePassesTheKeyOn(s *scene) {
@@ -319,9 +318,6 @@ func closeTellsEntriesAndFreesNothing(s *scene) {
 }
 
 func freeKeyLeavesNoFootprint(s *scene) {
-	if s.Footprint == nil {
-		return
-	}
 	a, b := s.client(), s.mortal()
 	abandoned := b.hold(s.prefix+"abandoned", 1)
 	b.wait(abandoned.Key, 1).finished = true

@@ -27,6 +27,7 @@ type scene struct {
 	prefix      string          // of its keys
 	key         string          // for a case that needs only one
 	short, long time.Duration
+	fakeTime    bool
 	last        bool // no attempt follows
 
 	clients []*client
@@ -37,12 +38,12 @@ type scene struct {
 // tooSlow is the panic that abandons an attempt.
 type tooSlow struct{}
 
-func play(t *testing.T, h Harness, c testCase) {
+func play(t *testing.T, h Harness, c testCase, fakeTime bool) {
 	short, long := h.leases()
 	for attempt := 1; ; attempt++ {
 		prefix := rand.Text()[:12] + "/"
 		s := &scene{
-			Harness: h, t: t, prefix: prefix, key: prefix + "key",
+			Harness: h, t: t, fakeTime: fakeTime, prefix: prefix, key: prefix + "key",
 			short: min(short*time.Duration(attempt), long), long: long, last: attempt == attempts,
 		}
 		if s.attempt(c) {
@@ -155,10 +156,10 @@ func receive[T any](s *scene, what string, ch <-chan T) (v T) {
 
 type client struct {
 	Client
-	s     *scene
-	label string
-	lease time.Duration
-	isCut bool
+	s             *scene
+	label         string
+	lease         time.Duration
+	isCut, wasCut bool
 }
 
 // client opens a client whose leases outlast the case.
@@ -179,7 +180,7 @@ func (s *scene) open(lease time.Duration) *client {
 }
 
 func (c *client) cut() {
-	c.isCut = true
+	c.isCut, c.wasCut = true, true
 	c.Cut()
 }
 

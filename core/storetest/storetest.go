@@ -79,7 +79,7 @@ func Run(t *testing.T, h Harness) {
 		slots <- struct{}{}
 		running.Go(func() {
 			defer func() { <-slots }()
-			t.Run(c.name(), func(t *testing.T) { play(t, h, c) })
+			t.Run(c.name(), func(t *testing.T) { play(t, h, c, false) })
 		})
 	}
 	running.Wait()
@@ -90,7 +90,7 @@ func Run(t *testing.T, h Harness) {
 func RunSynctest(t *testing.T, newHarness func() Harness) {
 	for _, c := range cases(newHarness()) {
 		t.Run(c.name(), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { play(t, newHarness(), c) })
+			synctest.Test(t, func(t *testing.T) { play(t, newHarness(), c, true) })
 		})
 	}
 }
@@ -103,12 +103,15 @@ func (c testCase) name() string {
 	return name[strings.LastIndexByte(name, '.')+1:]
 }
 
-// cases lists the slow ones first, so that the quick ones fill the gaps.
 func cases(h Harness) []testCase {
-	if h.NoQueue {
-		return slices.Concat(entryCases)
+	common := slices.Concat(lockerCases, faultCases, entryCases, markCases, inspectCases)
+	if h.Footprint != nil {
+		common = slices.Insert(common, 0, freeKeyLeavesNoFootprint)
 	}
-	return slices.Concat(entryCases)
+	if h.NoQueue {
+		return slices.Concat(common, noQueueCases)
+	}
+	return slices.Concat(modelCases, queueCases, kindCases, common)
 }
 
 func (h Harness) leases() (short, long time.Duration) {
