@@ -1,0 +1,3 @@
+package main
+
+func storeLoads() []load { return nil }
