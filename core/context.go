@@ -24,13 +24,24 @@ type receivedKey struct{}
 //
 // Tokens pass 2^53, so send them as strings in JSON.
 func Token(ctx context.Context, key string) (int64, bool) {
-	for h := holdIn(ctx); h != nil; h = h.outer {
-		if t := h.ticketFor(key); t != nil && h.hasTokens() {
-			return t.token, true
-		}
+	if t := ticketIn(ctx, key); t != nil {
+		return t.token, true
 	}
 	token, ok := received(ctx)[key]
 	return token, ok
+}
+
+// Lease returns the [TTL] of the hold that [Token] finds for key. A nested hold
+// lives on the lease of the outermost. A received token has none.
+func Lease(ctx context.Context, key string) (time.Duration, bool) {
+	t := ticketIn(ctx, key)
+	if t == nil {
+		return 0, false
+	}
+	for t.outer != nil {
+		t = t.outer
+	}
+	return t.hold.cfg.ttl, true
 }
 
 // Tokens returns, by key, every token in ctx that can fence a write: those of
@@ -139,6 +150,16 @@ func (h *hold) String() string { return fmt.Sprintf("pawl.Hold(%q)", h.claim.Key
 func holdIn(ctx context.Context) *hold {
 	h, _ := ctx.Value(ContextKey).(*hold)
 	return h
+}
+
+// ticketIn returns the innermost ticket for key whose token still counts.
+func ticketIn(ctx context.Context, key string) *ticket {
+	for h := holdIn(ctx); h != nil; h = h.outer {
+		if t := h.ticketFor(key); t != nil && h.hasTokens() {
+			return t
+		}
+	}
+	return nil
 }
 
 func received(ctx context.Context) map[string]int64 {
