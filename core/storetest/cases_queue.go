@@ -8,6 +8,7 @@ import (
 
 var queueCases = []testCase{
 	deadWaitersCostOneLeaseInAll,
+	grantToADeadWaiterLastsOnlyItsLease,
 	waitingEntryKeepsItsPlaceByRenewing,
 	entriesHoldInOrderOfArrival,
 	readersHoldTogetherAndQueueBehindAWriter,
@@ -142,6 +143,19 @@ func deadWaitersCostOneLeaseInAll(s *scene) {
 		}
 		e.release()
 		earlier = e
+	}
+}
+
+// The waiter behind it last heard of a holder whose lease was much longer.
+func grantToADeadWaiterLastsOnlyItsLease(s *scene) {
+	dying, living := s.mortal(), s.client()
+	holder, dead, waiter := living.hold(s.key, 1), dying.wait(s.key, 1), living.wait(s.key, 1)
+	dying.cut()
+	dead.finished = true
+	holder.release()
+	waiter.awaitGrant()
+	if !dead.lapsed() {
+		s.failf("a waiter was passed over within its lease")
 	}
 }
 
