@@ -144,6 +144,15 @@ func deadWaitersCostOneLeaseInAll(s *scene) {
 		e.release()
 		earlier = e
 	}
+	s.wantOneLeaseSince(dead[0].sent)
+}
+
+// wantOneLeaseSince is a bound that only a fake clock can be held to.
+func (s *scene) wantOneLeaseSince(start time.Time) {
+	s.t.Helper()
+	if took := time.Since(start); s.fakeTime && took > s.short+s.short/10 {
+		s.failf("a lease of %v held up the queue for %v", s.short, took)
+	}
 }
 
 // The waiter behind it last heard of a holder whose lease was much longer.
@@ -152,8 +161,10 @@ func grantToADeadWaiterLastsOnlyItsLease(s *scene) {
 	holder, dead, waiter := living.hold(s.key, 1), dying.wait(s.key, 1), living.wait(s.key, 1)
 	dying.cut()
 	dead.finished = true
+	time.Sleep(s.short / 2)
 	holder.release()
 	waiter.awaitGrant()
+	s.wantOneLeaseSince(dead.sent)
 	if !dead.lapsed() {
 		s.failf("a waiter was passed over within its lease")
 	}
