@@ -56,7 +56,7 @@ func (e *entry) describe() Entry {
 		queued = max(queued-1, 0) // the entry itself stands for the first
 	}
 	return Entry{
-		Key: ln.key, ID: e.id, Limit: ln.limit, TTL: ln.cfg.ttl, Holder: ln.cfg.holder, Try: ln.try,
+		Key: ln.key, ID: e.id, Limit: ln.limit, TTL: ln.cfg.ttl, Holder: ln.cfg.holder, Try: ln.try, Fair: ln.cfg.fair,
 		Grant: e.grant, Place: e.place, Queued: queued,
 	}
 }

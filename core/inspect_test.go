@@ -93,7 +93,8 @@ func TestListGoesByPrefixAndStopsWhenAsked(t *testing.T) {
 		}
 		slices.Sort(keys)
 		equal(w, "keys", strings.Join(keys, " "), "a/1 a/2")
-		for range p.List(bg, "") {
+		for _, err := range p.List(bg, "") {
+			w.ok(err)
 			break // an iterator that went on would panic
 		}
 	})

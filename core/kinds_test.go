@@ -23,6 +23,16 @@ func TestFairCallersGoInOrderOfArrivalAcrossProcesses(t *testing.T) {
 	})
 }
 
+func TestStoreIsToldWhoNeedsFairness(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.process()
+		p.hold(key)
+		equal(w, "Fair", p.newest().Fair, false)
+		p.start(key, core.Fair())
+		equal(w, "Fair", p.newest().Fair, true)
+	})
+}
+
 func TestReadersHoldTogetherAndDoNotStarveAWriter(t *testing.T) {
 	simulate(t, func(w *world) {
 		p := w.process()
@@ -45,6 +55,7 @@ func TestPermitsAreRenewedAndComeBackFromTheDead(t *testing.T) {
 		p, dying := w.process(core.TTL(sec)), w.process(core.TTL(sec))
 		a := p.hold(key.Limit(2))
 		dying.hold(key.Limit(2))
+		equal(w, "kind", w.queue("k").Holders[0].Kind(), "counted")
 		third, fourth := p.start(key.Limit(2)), p.start(key.Limit(2))
 		w.sleep(10 * sec)
 		third.waits()

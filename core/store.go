@@ -73,6 +73,7 @@ type Entry struct {
 	TTL    time.Duration // the lease that is asked for
 	Holder string        // the label for operators
 	Try    bool          // hold at once or not at all
+	Fair   bool          // needs strict order of arrival; a store with no queue refuses it
 
 	// The rest changes from call to call. Renew records Place and Queued, for
 	// Inspect and Break; a recorded Place never falls.

@@ -201,7 +201,11 @@ func TestWaiterRidesOutAnOutageOfALease(t *testing.T) {
 }
 
 func TestFirstCallersDeadlineIsNoVerdictOnThoseBehindIt(t *testing.T) {
-	for name, timeout := range map[string]error{"context timeout": nil, "socket timeout": errors.New("i/o timeout")} {
+	for name, timeout := range map[string]error{
+		"context timeout": nil,
+		"socket timeout":  errors.New("i/o timeout"),
+		"dial timeout":    context.DeadlineExceeded,
+	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(w *world) {
 				p := w.process()
