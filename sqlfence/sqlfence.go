@@ -136,8 +136,8 @@ type Querier interface {
 // On MySQL, Check cannot apply [IdleTimeout], because it could not undo that
 // when the transaction ends. Prefer Tx there.
 func (g *Guard) Check(ctx context.Context, tx Querier, c core.Claim) error {
-	if _, ok := tx.(driver.Tx); !ok {
-		return fence.Invalid("Check needs a transaction, and %T is not one", tx)
+	if _, ok := tx.(driver.Tx); !ok || tx == (*sql.Tx)(nil) {
+		return fence.Invalid("Check needs a transaction, and this %T is not one", tx)
 	}
 	return g.fence.Check(ctx, querier{tx}, c)
 }

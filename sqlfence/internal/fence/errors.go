@@ -38,11 +38,13 @@ func notExclusive(what string) error {
 	return fmt.Errorf("%w: %w: %s is shared or counted, and only an exclusive hold can be fenced", ErrNoToken, core.ErrInvalid, what)
 }
 
-// withCause adds why ctx has ended, if it has. Drivers say only "canceled" or
-// "bad connection" when the reason is that the lock was lost.
+// withCause adds to err the loss of a hold in ctx, and why ctx has ended. Drivers
+// say only "canceled" or "bad connection" when the reason is a lost lock.
 func withCause(ctx context.Context, err error) error {
-	if cause := context.Cause(ctx); cause != nil && !errors.Is(err, cause) {
-		return fmt.Errorf("%w (%w)", err, cause)
+	for _, cause := range []error{core.Lost(ctx), context.Cause(ctx)} {
+		if cause != nil && !errors.Is(err, cause) {
+			err = fmt.Errorf("%w (%w)", err, cause)
+		}
 	}
 	return err
 }

@@ -132,8 +132,11 @@ func (f *Fence) idleLimit(ctx context.Context, keys []string) time.Duration {
 		return *f.Idle
 	}
 	shortest := maxIdle
-	for range keys {
-		lease := core.DefaultTTL
+	for _, key := range keys {
+		lease, held := core.Lease(ctx, key)
+		if !held {
+			lease = core.DefaultTTL
+		}
 		shortest = min(shortest, lease)
 	}
 	return max(shortest, minIdle)
@@ -186,7 +189,7 @@ func (r request) staleAgainst(fences map[string]int64) error {
 // time it gets here. If it has, the fence is still read through q, so that a
 // superseded token gives ErrStale either way.
 func (f *Fence) refuse(ctx context.Context, q Querier, r request, err error) error {
-	if !errors.Is(err, ErrStale) && errors.Is(context.Cause(ctx), core.ErrLost) && len(r.keys) > 0 {
+	if !errors.Is(err, ErrStale) && ctx.Err() != nil && core.Lost(ctx) != nil && len(r.keys) > 0 {
 		grace, cancel := Grace(ctx)
 		defer cancel()
 		// If this fails too, the loss is the answer.

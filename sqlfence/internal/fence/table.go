@@ -58,7 +58,7 @@ func (f *Fence) Prune(ctx context.Context, age time.Duration) (int64, error) {
 	d := f.dialect
 	old := fmt.Sprintf("used_at < %s - %d", d.now, ceilSeconds(age))
 	// One DELETE would lock every row that MySQL scans, the live ones included.
-	find := fmt.Sprintf("SELECT name FROM %s WHERE %s", f.table, old)
+	find := fmt.Sprintf("SELECT %s FROM %s WHERE %s", columns, f.table, old)
 	page := fmt.Sprintf(" ORDER BY name LIMIT %d", pruneBatch)
 
 	var pruned int64
@@ -68,8 +68,7 @@ func (f *Fence) Prune(ctx context.Context, age time.Duration) (int64, error) {
 		err := f.retry(ctx, func() error {
 			names = nil
 			err := f.db.Query(ctx, func(row Row) error {
-				var name []byte
-				err := row.Scan(&name)
+				name, _, err := scanFence(row)
 				names = append(names, name)
 				return err
 			}, query, after...)
@@ -113,18 +112,21 @@ const columns = "name, token, format"
 func readFences(ctx context.Context, q Querier, query string, args []any) (map[string]int64, error) {
 	fences := map[string]int64{}
 	err := q.Query(ctx, func(row Row) error {
-		var name []byte
-		var token, rowFormat int64
-		if err := row.Scan(&name, &token, &rowFormat); err != nil {
-			return err
+		name, token, err := scanFence(row)
+		if err == nil {
+			fences[string(name)] = token
 		}
-		if rowFormat != format {
-			return fmt.Errorf("the table has format %d, and this version of Pawl knows only format %d", rowFormat, format)
-		}
-		fences[string(name)] = token
-		return nil
+		return err
 	}, query, args...)
 	return fences, err
+}
+
+func scanFence(row Row) (name []byte, token int64, err error) {
+	var rowFormat int64
+	if err = row.Scan(&name, &token, &rowFormat); err == nil && rowFormat != format {
+		err = fmt.Errorf("the table has format %d, and this version of Pawl knows only format %d", rowFormat, format)
+	}
+	return name, token, err
 }
 
 func ceilSeconds(d time.Duration) int64 { return int64((d-1)/time.Second) + 1 }
