@@ -1,0 +1,66 @@
+// Package etcdstore keeps locks in etcd, whose consensus keeps every grant
+// through a change of leader.
+//
+// A lease is a whole number of seconds, and no shorter than the server's
+// minimum: 2 s with its default election timeout. Endpoints, TLS and
+// authentication are those of the client that you pass to [New].
+package etcdstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/pawl-go/pawl/core"
+	"github.com/pawl-go/pawl/core/internal/queue"
+)
+
+// Store is a [core.Store] in etcd.
+type Store struct{ *shared }
+
+type shared = queue.Store
+
+var _ core.Store = (*Store)(nil)
+
+// An Option configures a [Store].
+type Option func(*config)
+
+type config struct{ prefix string }
+
+// Prefix sets the root of all that the store keeps; the default is "/pawl". A
+// trailing slash makes no difference. Stores exclude each other only if they
+// have the same prefix.
+func Prefix(prefix string) Option { return func(c *config) { c.prefix = prefix } }
+
+// New returns a store on client, which must stay open until every hold has been
+// unlocked. It fails if it cannot read under the prefix before ctx ends, or
+// within 10 s.
+func New(ctx context.Context, client *clientv3.Client, opts ...Option) (*Store, error) {
+	cfg := config{prefix: "/pawl"}
+	for _, opt := range opts {
+		opt(&cfg)
+	}
+	if client == nil {
+		return nil, errors.New("etcdstore: the client is nil")
+	}
+	b := &backend{client: client, root: strings.TrimRight(cfg.prefix, "/") + "/v1/"}
+
+	// A client connects only when it is first used.
+	ctx, cancel := context.WithTimeout(ctx, queue.CallTimeout)
+	defer cancel()
+	if _, err := b.get(ctx, b.root); err != nil {
+		return nil, fmt.Errorf("etcdstore: reading %q: %w: %w", b.root, core.ErrUnavailable, err)
+	}
+	return &Store{queue.New(b)}, nil
+}
+
+// Close ends every hold as lost, and makes later locks fail with
+// [core.ErrClosed]. A held key passes on at its unlock or when its lease ends.
+// The client stays open.
+func (s *Store) Close() error {
+	s.shared.Close()
+	return nil
+}

@@ -1,0 +1,166 @@
+package etcdstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/pawl-go/pawl/core/internal/queue"
+)
+
+// revokeTimeout is how long closing a session waits for the server.
+const revokeTimeout = time.Second
+
+// A session is one etcd lease.
+type session struct {
+	*backend
+	lease   clientv3.LeaseID
+	timeout time.Duration
+
+	// A write whose reply never came may still be applied, later than the delete
+	// that was meant to undo it, and the lease would then keep its key alive. So
+	// each join requires that a barrier key is as it last saw it, and such a
+	// delete rewrites that key. There are many, so that few other joins have to
+	// try again. These are their revisions.
+	barriers [64]atomic.Int64
+	members  atomic.Uint32
+}
+
+func (b *backend) Open(ctx context.Context, timeout time.Duration) (queue.Session, error) {
+	granted, err := b.grant(ctx, timeout)
+	if err != nil {
+		return nil, err
+	}
+	return &session{backend: b, lease: granted.ID, timeout: time.Duration(granted.TTL) * time.Second}, nil
+}
+
+func (s *session) Timeout() time.Duration { return s.timeout }
+
+// Beat follows the keep-alive with a read. A leader answers a keep-alive alone,
+// even after it has been deposed, when its successor's clock is the one that
+// counts. A read needs a quorum, and one in the same term shows that there was
+// no successor yet.
+func (s *session) Beat(ctx context.Context) (time.Time, error) {
+	for {
+		sent := time.Now()
+		kept, err := persist(ctx, func(ctx context.Context) (*clientv3.LeaseKeepAliveResponse, error) {
+			return s.client.KeepAliveOnce(ctx, s.lease)
+		})
+		if err != nil {
+			return time.Time{}, sessionError(err)
+		}
+		read, err := s.get(ctx, s.root)
+		if err != nil {
+			return time.Time{}, err
+		}
+		if read.Header.GetRaftTerm() == kept.GetRaftTerm() {
+			return sent.Add(s.timeout), nil
+		}
+	}
+}
+
+// Watch starts from the present. From a past revision, the server would take up
+// to 100 ms to catch up.
+func (s *session) Watch(ctx context.Context, key, name string, fire func()) error {
+	events := s.client.Watch(clientv3.WithRequireLeader(ctx), s.queuePath(key)+name, clientv3.WithCreatedNotify())
+	if first := <-events; !first.Created || first.Err() != nil {
+		return errors.Join(errors.New("etcd set no watch"), first.Err(), ctx.Err())
+	}
+	go func() {
+		if <-events; ctx.Err() == nil {
+			fire()
+		}
+	}()
+	return nil
+}
+
+func (s *session) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
+	defer cancel()
+	s.revoke(ctx, s.lease)
+}
+
+func sessionError(err error) error {
+	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		return queue.ErrSessionOver
+	}
+	return err
+}
+
+// A member is one entry's key.
+type member struct {
+	*session
+	dir, name   string
+	barrierPath string
+	barrier     *atomic.Int64
+
+	joined     atomic.Bool
+	unanswered atomic.Int32 // joins that may yet be applied
+	deletes    atomic.Int32
+}
+
+func (s *session) Member(key, name string) queue.Member {
+	i := int(s.members.Add(1) % uint32(len(s.barriers)))
+	return &member{
+		session: s, dir: s.queuePath(key), name: name,
+		barrierPath: fmt.Sprintf("%sbarriers/%x/%d", s.root, int64(s.lease), i), barrier: &s.barriers[i],
+	}
+}
+
+func (m *member) Join(ctx context.Context, data []byte, ifEmpty bool) (queue.Node, []string, error) {
+	absent := writtenAt(m.dir+m.name, 0)
+	if ifEmpty {
+		absent = writtenAt(m.dir, 0).WithPrefix()
+	}
+	put := clientv3.OpPut(m.dir+m.name, string(data), clientv3.WithLease(m.lease))
+	list := clientv3.OpGet(m.dir, clientv3.WithPrefix(), clientv3.WithKeysOnly())
+	for {
+		resp, err := persist(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+			m.unanswered.Add(1)
+			return m.client.Txn(ctx).If(absent, writtenAt(m.barrierPath, m.barrier.Load())).
+				Then(put, list).Else(clientv3.OpGet(m.barrierPath), list).Commit()
+		})
+		if err != nil {
+			return queue.Node{}, nil, sessionError(err)
+		}
+		m.unanswered.Add(-1)
+		kvs := resp.Responses[1].GetResponseRange().Kvs
+		names := namesInOrder(m.dir, kvs)
+		if p := slices.Index(names, m.name); p >= 0 {
+			m.joined.Store(true)
+			return queue.Node{Name: m.name, Created: kvs[p].CreateRevision}, names, nil
+		}
+		if ifEmpty && len(names) > 0 {
+			return queue.Node{}, names, nil
+		}
+		var revision int64 // the barrier is gone too if the lease is
+		for _, kv := range resp.Responses[0].GetResponseRange().GetKvs() {
+			revision = kv.ModRevision
+		}
+		m.barrier.Store(revision)
+	}
+}
+
+func (m *member) Leave(ctx context.Context) (missing bool, err error) {
+	path := m.dir + m.name
+	if m.unanswered.Load() > 0 {
+		_, err := persist(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+			return m.client.Txn(ctx).Then(clientv3.OpPut(m.barrierPath, "", clientv3.WithLease(m.lease)), clientv3.OpDelete(path)).Commit()
+		})
+		return false, sessionError(err)
+	}
+	if !m.joined.Load() {
+		return false, nil
+	}
+	resp, err := persist(ctx, func(ctx context.Context) (*clientv3.DeleteResponse, error) {
+		m.deletes.Add(1)
+		return m.client.Delete(ctx, path)
+	})
+	return err == nil && resp.Deleted == 0 && m.deletes.Load() == 1, err
+}
