@@ -33,37 +33,53 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[core.KeyInfo,
 }
 
 func (s *Store) list(ctx context.Context, prefix string, yield func(core.KeyInfo) bool) error {
-	if s.life.Err() != nil {
-		return core.ErrClosed
-	}
-	primaries, err := promptly(ctx, func() ([]redis.UniversalClient, error) { return s.primaries(ctx) })
-	if err != nil {
-		return err
-	}
 	seen := make(map[string]bool) // SCAN may repeat a key
-	for _, primary := range primaries {
-		for cursor, more := uint64(0), true; more; more = cursor != 0 {
-			page, err := promptly(ctx, func() (*redis.ScanCmd, error) {
-				cmd := primary.Scan(ctx, cursor, s.keys.lockPattern(prefix), scanCount)
-				return cmd, cmd.Err()
-			})
-			if err != nil {
-				return err
-			}
-			var keys []string
-			keys, cursor = page.Val()
-			infos, err := s.inspectUnseen(ctx, keys, seen)
-			if err != nil {
-				return err
-			}
-			for _, info := range infos {
-				if !yield(info) {
-					return nil
-				}
+	for keys, err := range s.scan(ctx, prefix) {
+		if err != nil {
+			return err
+		}
+		infos, err := s.inspectUnseen(ctx, keys, seen)
+		if err != nil {
+			return err
+		}
+		for _, info := range infos {
+			if !yield(info) {
+				return nil
 			}
 		}
 	}
 	return nil
+}
+
+// scan gives, a page at a time, the Redis keys of the locks whose names start
+// with prefix. It ends at the first error.
+func (s *Store) scan(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
+	return func(yield func([]string, error) bool) {
+		if s.life.Err() != nil {
+			yield(nil, core.ErrClosed)
+			return
+		}
+		primaries, err := promptly(ctx, func() ([]redis.UniversalClient, error) { return s.primaries(ctx) })
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		for _, primary := range primaries {
+			for cursor, more := uint64(0), true; more; more = cursor != 0 {
+				page, err := promptly(ctx, func() (*redis.ScanCmd, error) {
+					cmd := primary.Scan(ctx, cursor, s.keys.lockPattern(prefix), scanCount)
+					return cmd, cmd.Err()
+				})
+				var keys []string
+				if err == nil {
+					keys, cursor = page.Val()
+				}
+				if !yield(keys, err) || err != nil {
+					return
+				}
+			}
+		}
+	}
 }
 
 // inspectUnseen describes the locks that are in use among the given Redis keys.

@@ -1,6 +1,7 @@
 package redisx
 
 import (
+	"slices"
 	"sync"
 	"time"
 )
@@ -12,6 +13,8 @@ const (
 	// them, in case their connections are dead.
 	stallTime = 100 * time.Millisecond
 	idleTime  = time.Second
+	// purgeSize is the length from which a queue is worth clearing of given-up ops.
+	purgeSize = 1024
 )
 
 // A lane sends ops in batches. A lone op goes at once, and those that arrive
@@ -20,6 +23,8 @@ type lane struct {
 	send   func([]*op)
 	closed <-chan struct{}
 	wake   chan struct{} // idle workers wait here
+	// doublings is how often stallTime may double, as more batches get stuck.
+	doublings int
 
 	mu       sync.Mutex
 	queue    []*op
@@ -35,13 +40,17 @@ func newLane(send func([]*op), closed <-chan struct{}) *lane {
 func (l *lane) submit(o *op) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if n := len(l.queue); n >= purgeSize && n == cap(l.queue) {
+		l.queue = slices.DeleteFunc(l.queue, (*op).unwanted)
+		l.queue = slices.Grow(l.queue, len(l.queue))
+	}
 	l.queue = append(l.queue, o)
 	l.recruit()
 }
 
 // recruit puts one more worker on the queue, if it may have one. l.mu is held.
 func (l *lane) recruit() {
-	if l.starting || l.working >= maxInFlight && time.Since(l.lastTake) < stallTime {
+	if l.starting || l.working >= maxInFlight && time.Since(l.lastTake) < stallTime<<min(l.working-maxInFlight, l.doublings) {
 		return
 	}
 	l.working++
@@ -89,8 +98,7 @@ func (l *lane) take(batch []*op, recruited bool) []*op {
 
 	taken := 0
 	for ; taken < len(l.queue) && len(batch) < maxBatch; taken++ {
-		// A release is worth sending even if its caller has given up.
-		if o := l.queue[taken]; o.kind == opRelease || !o.over.Load() {
+		if o := l.queue[taken]; o.depart() {
 			batch = append(batch, o)
 		}
 	}
@@ -106,4 +114,16 @@ func (l *lane) take(batch []*op, recruited bool) []*op {
 		l.working--
 	}
 	return batch
+}
+
+// unwanted reports whether a queued op need not be sent. A release is worth
+// sending even if its caller has given up.
+func (o *op) unwanted() bool { return o.over.Load() && (o.kind != opRelease || o.call != nil) }
+
+// depart reports whether o is to be sent. A Call can then no longer be withdrawn.
+func (o *op) depart() bool {
+	if o.call != nil {
+		return o.over.CompareAndSwap(false, true)
+	}
+	return !o.unwanted()
 }

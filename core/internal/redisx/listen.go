@@ -79,6 +79,10 @@ func (s *Store) dispatch(message string) {
 	idText, grantText, _ := strings.Cut(message, " ")
 	id, _ := strconv.ParseUint(idText, 10, 64) // no entry has the id 0
 	grant, _ := strconv.ParseInt(grantText, 10, 64)
+	if s.voter != nil {
+		s.voter.news(News{Entry: id, Free: grant != 0})
+		return
+	}
 	s.mu.Lock()
 	w, ok := s.watchers[id]
 	s.mu.Unlock()

@@ -67,7 +67,7 @@ func (n *node) lastFailure() error {
 
 // send runs a batch, and delivers each op.
 func (n *node) send(batch []*op) {
-	scripts := groupIntoScripts(batch)
+	scripts := n.store.groupIntoScripts(batch)
 	needsAck := slices.ContainsFunc(batch, func(o *op) bool { return o.kind.needsAck() })
 
 	var ack acknowledgement
@@ -101,6 +101,11 @@ func (n *node) send(batch []*op) {
 func (n *node) exchange(scripts []*script, ack *acknowledgement, inFull bool) {
 	// A batch serves many callers, so none of their contexts may end it.
 	ctx := context.Background()
+	if n.store.voter != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, voterTimeout)
+		defer cancel()
+	}
 	if len(scripts) == 1 && !ack.survey && ack.asked == 0 {
 		_ = n.client.Process(ctx, scripts[0].command(ctx, inFull))
 		return

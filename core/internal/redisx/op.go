@@ -51,12 +51,15 @@ type op struct {
 	zone     *zone
 	key, arg string
 	ttl      time.Duration
+	entry    uint64 // the id, if it is about one
 
 	// Either the caller sets over on giving up, or the lane does on delivering.
 	over   atomic.Bool
 	done   chan struct{}
 	result result
 	err    error
+
+	call *Call // set for a voter's op, which no goroutine waits for
 }
 
 type result struct {
@@ -65,6 +68,7 @@ type result struct {
 	text     string
 	fields   []any
 	repeated bool // the op may have run more than once
+	paused   bool // its zone was granting nothing
 }
 
 func (s *Store) newOp(kind opKind, keyKind, name string) *op {
@@ -79,20 +83,28 @@ func (s *Store) newOp(kind opKind, keyKind, name string) *op {
 
 func pingOp(z *zone) *op { return &op{kind: opPing, zone: z, done: make(chan struct{}, 1)} }
 
-// entryOp describes e as "grant id limit place queued label".
 func (s *Store) entryOp(kind opKind, e core.Entry) *op {
+	o := s.newOp(kind, kindLock, e.Key)
+	o.arg, o.ttl, o.entry = entryText(s.process, e), e.TTL, e.ID
+	return o
+}
+
+// entryText describes e as "grant id limit place queued label". The id is the
+// process, e.ID and any more numbers, joined by dots.
+func entryText(process string, e core.Entry, more ...int64) string {
 	b := make([]byte, 0, 128)
 	if e.Grant != 0 {
 		b = strconv.AppendInt(b, e.Grant, 10)
 	}
-	b = append(append(b, ' '), s.process...)
+	b = append(append(b, ' '), process...)
 	b = strconv.AppendUint(append(b, '.'), e.ID, 10)
+	for _, n := range more {
+		b = strconv.AppendInt(append(b, '.'), n, 10)
+	}
 	for _, n := range [...]int{e.Limit, e.Place, e.Queued} {
 		b = strconv.AppendInt(append(b, ' '), int64(n), 10)
 	}
-	o := s.newOp(kind, kindLock, e.Key)
-	o.arg, o.ttl = string(append(append(b, ' '), e.Holder...)), e.TTL
-	return o
+	return string(append(append(b, ' '), e.Holder...))
 }
 
 // do runs o, and returns its result.
@@ -195,11 +207,14 @@ type refusal struct{ error }
 func (r refusal) Unwrap() error { return r.error }
 
 // deliver hands o back to its caller. If the caller has gone, its release may
-// have overtaken this acquire, so the entry is released again.
+// have overtaken this acquire, so the entry is released again. An entry that is
+// still watched has its release to come, and a repeat may have been granted.
 func (n *node) deliver(o *op) {
-	if o.over.CompareAndSwap(false, true) {
+	if o.call != nil {
+		o.call.answer()
+	} else if o.over.CompareAndSwap(false, true) {
 		o.done <- struct{}{}
-	} else if o.kind.acquires() {
+	} else if o.kind.acquires() && !n.store.watches(o.entry) {
 		n.submit(&op{kind: opRelease, zone: o.zone, key: o.key, arg: o.arg, ttl: o.ttl, done: make(chan struct{}, 1)})
 	}
 }

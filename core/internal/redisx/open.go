@@ -27,6 +27,22 @@ type Config struct {
 // Store on it. Failure to reach or use it matches [core.ErrUnavailable], and a
 // bad setting, here or on the server, [core.ErrInvalid].
 func Open(ctx context.Context, client redis.UniversalClient, cfg Config) (*Store, error) {
+	s, err := newStore(ctx, client, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := promptly(ctx, func() (struct{}, error) { return struct{}{}, s.prepare(ctx, cfg) }); err != nil {
+		s.end()
+		if !errors.Is(err, core.ErrInvalid) {
+			err = fmt.Errorf("%w: %w", core.ErrUnavailable, err)
+		}
+		return nil, err
+	}
+	return s, nil
+}
+
+// newStore makes no call to the server.
+func newStore(ctx context.Context, client redis.UniversalClient, cfg Config) (*Store, error) {
 	switch client.(type) {
 	case nil:
 		return nil, fmt.Errorf("%w: the client is nil", core.ErrInvalid)
@@ -38,18 +54,10 @@ func Open(ctx context.Context, client redis.UniversalClient, cfg Config) (*Store
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{client: client, acks: cfg.Acks, keys: keys, process: rand.Text()[:16], watchers: make(map[uint64]watcher)}
+	s := &Store{client: client, acks: cfg.Acks, keys: keys, process: rand.Text()[:16], program: queueProgram, watchers: make(map[uint64]watcher)}
 	s.cluster, _ = client.(clusterClient)
 	s.replicated.Store(cfg.Acks > 0)
 	s.life, s.end = context.WithCancel(context.WithoutCancel(ctx))
-
-	if _, err := promptly(ctx, func() (struct{}, error) { return struct{}{}, s.prepare(ctx, cfg) }); err != nil {
-		s.end()
-		if !errors.Is(err, core.ErrInvalid) {
-			err = fmt.Errorf("%w: %w", core.ErrUnavailable, err)
-		}
-		return nil, err
-	}
 	return s, nil
 }
 

@@ -15,30 +15,35 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-//go:embed lua/*.lua
+//go:embed lua
 var luaFiles embed.FS
 
 var (
-	luaSource = joinLua()
-	luaHash   = redis.NewScript(luaSource).Hash()
+	queueProgram = joinLua("*.lua")
 
 	errReply = errors.New("the script's reply is malformed")
 )
 
-func joinLua() string {
-	// Embedded files always read.
-	names, _ := fs.Glob(luaFiles, "lua/*.lua")
+// A program is the text of a Lua script, and the hash by which it is called.
+type program struct{ source, hash string }
+
+func joinLua(patterns ...string) *program {
 	var source strings.Builder
-	for _, name := range names {
-		text, _ := luaFiles.ReadFile(name)
-		source.Write(text)
+	for _, pattern := range patterns {
+		// Embedded files always read.
+		names, _ := fs.Glob(luaFiles, "lua/"+pattern)
+		for _, name := range names {
+			text, _ := luaFiles.ReadFile(name)
+			source.Write(text)
+		}
 	}
-	return source.String()
+	return &program{source.String(), redis.NewScript(source.String()).Hash()}
 }
 
 // A script is one call of the Lua script, for the ops of a batch that share a
 // zone and a lease.
 type script struct {
+	store *Store
 	zone  *zone
 	ttl   time.Duration
 	ops   []*op // without pings, which the script is not told of
@@ -47,12 +52,12 @@ type script struct {
 	sends int
 }
 
-func groupIntoScripts(batch []*op) []*script {
+func (s *Store) groupIntoScripts(batch []*op) []*script {
 	var scripts []*script
 	for _, o := range batch {
 		i := slices.IndexFunc(scripts, func(sc *script) bool { return sc.zone == o.zone && sc.ttl == o.ttl })
 		if i < 0 {
-			i, scripts = len(scripts), append(scripts, &script{zone: o.zone, ttl: o.ttl})
+			i, scripts = len(scripts), append(scripts, &script{store: s, zone: o.zone, ttl: o.ttl})
 		}
 		if sc := scripts[i]; o.kind == opPing {
 			sc.pings = append(sc.pings, o)
@@ -67,9 +72,9 @@ func groupIntoScripts(batch []*op) []*script {
 func (sc *script) command(ctx context.Context, inFull bool) *redis.Cmd {
 	args := make([]any, 0, 7+2*len(sc.ops))
 	if inFull {
-		args = append(args, "eval", &luaSource)
+		args = append(args, "eval", &sc.store.program.source)
 	} else {
-		args = append(args, "evalsha", &luaHash)
+		args = append(args, "evalsha", &sc.store.program.hash)
 	}
 	args = append(args, 1+len(sc.ops), sc.zone.key)
 	letters := make([]byte, len(sc.ops))
@@ -91,11 +96,15 @@ func (sc *script) command(ctx context.Context, inFull bool) *redis.Cmd {
 func (sc *script) MarshalBinary() ([]byte, error) {
 	sc.sends++
 	known := sc.zone.knowledge()
-	b := make([]byte, 0, 24)
-	for _, n := range [...]int64{known.born, known.counter, known.longest} {
+	pause, floor, name := grace, int64(0), ""
+	if v := sc.store.voter; v != nil {
+		pause, floor, name = v.panel.maxTTL, v.panel.Floor(), v.name
+	}
+	b := make([]byte, 0, 5*8+len(name))
+	for _, n := range [...]int64{known.born, known.counter, known.longest, millis(pause), floor} {
 		b = binary.LittleEndian.AppendUint64(b, math.Float64bits(float64(n)))
 	}
-	return b, nil
+	return append(b, name...), nil
 }
 
 func (sc *script) unknownToServer() bool {
@@ -136,9 +145,14 @@ func (sc *script) decode(s *Store, ack *acknowledgement) error {
 		return errReply
 	}
 	s.learn(sc.zone, state, now, ack.durable)
+	if s.voter != nil {
+		if err := s.voter.identify(packed[stateSize:]); err != nil {
+			return err
+		}
+	}
 
 	for _, o := range sc.ops {
-		o.result = result{repeated: sc.sends > 1}
+		o.result = result{repeated: sc.sends > 1, paused: now < state.pausedUntil}
 		if o.kind.acquires() {
 			o.result.word, o.result.number = wordGranted, grant
 		}

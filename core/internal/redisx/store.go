@@ -30,6 +30,8 @@ type Store struct {
 	keys    keyspace
 	process string // this Store's part of each entry's id, and of its channel's name
 	zones   []*zone
+	program *program
+	voter   *Voter // set if the Store is one server of a redlock
 
 	life context.Context // ends at Close
 	end  context.CancelFunc
@@ -161,8 +163,18 @@ func (s *Store) unwatch(id uint64) {
 	}
 }
 
+func (s *Store) watches(id uint64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, ok := s.watchers[id]
+	return ok
+}
+
 // notifyAll tells the entries of one zone, or of all if z is nil.
 func (s *Store) notifyAll(z *zone, n core.Notice) {
+	if s.voter != nil {
+		s.voter.news(News{})
+	}
 	var notifies []func(core.Notice)
 	s.mu.Lock()
 	for _, w := range s.watchers {

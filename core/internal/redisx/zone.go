@@ -13,8 +13,7 @@ import (
 
 const (
 	// grace is how long a zone that may have lost data grants nothing, so that
-	// its other clients can come back and report their leases. The script has
-	// the same figure.
+	// its other clients can come back and report their leases.
 	grace = 1500 * time.Millisecond
 	// pingInterval is well within grace, for a client with entries in a zone.
 	pingInterval = 300 * time.Millisecond
@@ -38,8 +37,10 @@ type zoneState struct {
 	born, counter, pausedUntil, longest int64
 }
 
+const stateSize = 1 + 5*8
+
 func unpackState(packed string) (zoneState, bool) {
-	if len(packed) != 1+5*8 {
+	if len(packed) < stateSize {
 		return zoneState{}, false
 	}
 	field := func(i int) int64 {
@@ -108,7 +109,8 @@ func (s *Store) needsPing(z *zone) bool {
 	defer s.mu.Unlock()
 	z.mu.Lock()
 	defer z.mu.Unlock()
-	return z.entries > 0 && time.Since(z.heard) > pingInterval/2
+	// A voter's age counts from when it is first seen, so it is always watched.
+	return (z.entries > 0 || s.voter != nil) && time.Since(z.heard) > pingInterval/2
 }
 
 func (s *Store) ping(z *zone) {

@@ -13,7 +13,6 @@
 
 local call, format = redis.call, string.format
 local FORMAT, STATE = 1, '<Bddddd'
-local GRACE = 1500 -- ms for other clients to report their leases after a loss
 
 local clock = call('TIME')
 local micros = clock[1] * 1e6 + clock[2]
@@ -33,10 +32,11 @@ if values[1] then
   end
 end
 
-local known_born, known_counter, known_longest = struct.unpack('<ddd', ARGV[1])
+-- `grace` is the shortest pause after a loss, and `floor` a grant made elsewhere.
+local known_born, known_counter, known_longest, grace, floor = struct.unpack('<ddddd', ARGV[1])
 if born == 0 or born < known_born or (born == known_born and counter < known_counter) then
   born = math.max(now, known_born + 1)
-  paused_until = math.max(paused_until, now + GRACE)
+  paused_until = math.max(paused_until, now + grace)
 end
 if known_born ~= 0 and known_born ~= born then
   -- A client that has seen no lease can only guess that others use its own.
@@ -51,7 +51,7 @@ end
 
 -- The clock keeps grants rising when the counter is lost, and the counter when
 -- the clock steps back.
-counter = math.max(counter + 1, known_counter + 1, micros)
+counter = math.max(counter + 1, known_counter + 1, floor + 1, micros)
 
 -- Every call writes, so that a WAIT behind it covers all that it has read.
 local reply = { struct.pack(STATE, FORMAT, born, counter, paused_until, longest, longest_until), counter, now }

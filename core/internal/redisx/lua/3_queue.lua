@@ -8,7 +8,7 @@
 -- A queue is read lazily and written once, by save, so that an operation
 -- touches only the entries that it changes, however long the queue is.
 
-local HEADER, LIMIT, ENTRY = '<ssssi4i4ddd', '<i4i4', '<ssdddi4i4i4B'
+local HEADER, LIMIT, ENTRY = '<ssssi4i4dddd', '<i4i4', '<ssdddi4i4i4B'
 local NONE, NEVER = '', 2 ^ 53
 
 -- How many entries the whole batch may visit in loops. It keeps the script
@@ -84,12 +84,13 @@ local function open(key)
     first = NONE, last = NONE, waiter = NONE, -- ids; waiter is the first that does not hold
     holding = 0, waiting = 0,
     soonest = NEVER, -- no holder expires before this
+    shortest = NEVER, -- the least lease that an entry has waited with
     cursor = NONE, swept = NEVER, -- where a sweep has got to, and the soonest expiry it has seen
     horizon = 0, expiry = 0, -- when the last entry expires, and when the key is set to
   }
   if q.type == 'hash' then
     local packed, rest = call('HGET', key, NONE)
-    q.first, q.last, q.waiter, q.cursor, q.holding, q.waiting, q.soonest, q.swept, q.horizon, rest =
+    q.first, q.last, q.waiter, q.cursor, q.holding, q.waiting, q.soonest, q.swept, q.horizon, q.shortest, rest =
         struct.unpack(HEADER, packed)
     q.expiry = q.horizon
     for at = rest, #packed, 8 do
@@ -117,7 +118,7 @@ local function save(q)
   end
 
   local header = struct.pack(HEADER,
-    q.first, q.last, q.waiter, q.cursor, q.holding, q.waiting, q.soonest, q.swept, q.horizon)
+    q.first, q.last, q.waiter, q.cursor, q.holding, q.waiting, q.soonest, q.swept, q.horizon, q.shortest)
   for limit, holders in pairs(q.limits) do
     header = header .. struct.pack(LIMIT, limit, holders)
   end

@@ -15,7 +15,8 @@ local function status(q, e, settled)
   if e.grant > 0 then return 'granted', e.grant end
   if paused then return 'paused', paused_until - now end
   if not settled then return 'again', 0 end
-  return 'waiting', q.soonest - now
+  -- A dead waiter ahead may inherit the key, and run out before today's holder would.
+  return 'waiting', math.min(q.soonest - now, q.shortest)
 end
 
 local function renew(q, want)
@@ -44,7 +45,9 @@ local function acquire(q, want, only_at_once)
     end
   end
   append(q, want)
-  return status(q, want, settle(q))
+  local word, value = status(q, want, settle(q))
+  if want.grant == 0 then q.shortest = math.min(q.shortest, ttl) end
+  return word, value
 end
 
 local function release(q, want)
@@ -108,21 +111,6 @@ local function raise(key, text)
   return 'done', current
 end
 
--- Uses every command on a scratch key. A script cannot roll back, so a missing
--- right must be found here, and not halfway through changing a queue.
-local function probe(key)
-  call('SET', key, '', 'PX', '1000')
-  for _, command in ipairs {
-    { 'PEXPIRE', key, '1000' }, { 'GET', key }, { 'PTTL', key }, { 'TYPE', key }, { 'DEL', key },
-    { 'PEXPIREAT', key, '1' }, { 'PERSIST', key }, { 'HGET', key, '' }, { 'HDEL', key, '' }, { 'HSET', key, '', '' },
-    { 'DEL', key },
-  } do
-    local result = redis.pcall(unpack(command))
-    if type(result) == 'table' and result.err then return 'failed', command[1] .. ': ' .. result.err end
-  end
-  return 'done', 0
-end
-
 local on_queue = { a = acquire, t = acquire, r = renew, d = release, b = break_hold, i = inspect }
 
 local function run(letter, key, text)
@@ -142,17 +130,3 @@ local function run(letter, key, text)
   end
   return word, value
 end
-
-for _, i in ipairs(slow) do
-  -- One bad key must not fail the others in its batch.
-  local ok, word, value = pcall(run, letters:sub(i, i), KEYS[i + 1], ARGV[i + 3])
-  if not ok then word, value = 'failed', type(word) == 'table' and word.err or word end
-  local n = #reply
-  reply[n + 1], reply[n + 2], reply[n + 3] = i, word, value
-end
-
-if counter ~= reply[2] then
-  reply[1] = struct.pack(STATE, FORMAT, born, counter, paused_until, longest, longest_until)
-  call('SET', KEYS[1], reply[1])
-end
-return reply
