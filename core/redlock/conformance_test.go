@@ -1,0 +1,48 @@
+package redlock_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/pawl-go/pawl/core/storetest"
+	"github.com/pawl-go/pawl/internal/rig"
+)
+
+func TestConformsOnThreeServers(t *testing.T) {
+	t.Parallel()
+	storetest.Run(t, harness(t, shared(t)[:3], 0))
+}
+
+func TestConformsOnFiveServersWithTwoSilent(t *testing.T) {
+	t.Parallel()
+	storetest.Run(t, harness(t, shared(t), 2))
+}
+
+func harness(tb testing.TB, f fleet, silent int) storetest.Harness {
+	tb.Helper()
+	f.process(tb) // takes the wait for new servers off the cases
+	return storetest.Harness{
+		NoQueue: true, Lease: time.Second, LongLease: maxTTL,
+		Open: func(tb testing.TB, _ time.Duration) storetest.Client {
+			p := f.process(tb)
+			for _, link := range p.links[:silent] {
+				link.Stall()
+			}
+			p.links = p.links[silent:]
+			return storetest.Client{
+				Store:     p.store,
+				Cut:       p.onLinks((*rig.Proxy).Stall),
+				Heal:      p.onLinks((*rig.Proxy).Resume),
+				DropReply: p.onLinks(func(link *rig.Proxy) { link.DropReply(rig.Cut, "evalsha") }),
+			}
+		},
+		Footprint: func(_ testing.TB, key string) (records int) {
+			for _, server := range f {
+				if record(server, key) != "" {
+					records++
+				}
+			}
+			return records
+		},
+	}
+}
