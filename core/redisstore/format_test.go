@@ -35,7 +35,7 @@ func TestFormatVersion1Opens(t *testing.T) {
 	server.Do("set", "pawl:{0f}:lock:plain", "1700000000000000 OLD.1 1 0 0 web 1", "ex", 3600)
 	server.Do("set", "pawl:{0c}:mark:tick", "0000000000000000042 OLD.2 0000000000000000000")
 	server.Do("hset", "pawl:{23}:lock:queue",
-		"", packed(t, "OLD.3\x00OLD.4\x00OLD.4\x00\x00", []int32{1, 1}, []float64{expires, expires, expires}, []int32{2, 1}),
+		"", packed(t, "OLD.3\x00OLD.4\x00OLD.4\x00\x00", []int32{1, 1}, []float64{expires, expires, expires, 10_000}, []int32{2, 1}),
 		"OLD.3", packed(t, "\x00OLD.4\x00", []float64{1700000000000001, now, expires}, []int32{2, 0, 0}, []byte("\x00web 2")),
 		"OLD.4", packed(t, "OLD.3\x00\x00", []float64{0, now, expires}, []int32{1, 0, 5}, []byte("\x00web 3")),
 		"#1700000000000001", "OLD.3")

@@ -117,6 +117,7 @@ local function save(q)
     return
   end
 
+  if q.waiting == 0 then q.shortest = NEVER end
   local header = struct.pack(HEADER,
     q.first, q.last, q.waiter, q.cursor, q.holding, q.waiting, q.soonest, q.swept, q.horizon, q.shortest)
   for limit, holders in pairs(q.limits) do

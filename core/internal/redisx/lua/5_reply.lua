@@ -10,6 +10,6 @@ end
 
 if counter ~= reply[2] then
   reply[1] = struct.pack(STATE, FORMAT, born, counter, paused_until, longest, longest_until)
-  call('SET', KEYS[1], reply[1])
+  call('SET', KEYS[1], reply[1] .. gaps)
 end
 return reply
