@@ -107,7 +107,7 @@ func (e *entry) campaign(ctx context.Context) (tally, error) {
 		e.Grant = max(e.Grant, e.seats[i].grant)
 	}
 	s.panel.RaiseFloor(e.Grant)
-	t, p = p.current(), s.newPoll(patient)
+	t, p = p.current(), s.newPoll(patient+2*time.Since(p.began))
 	p.tally = t // refusals stand, and each yes must be given again
 	p.tally.votes[yes], p.tally.pending = 0, t.pending|t.votes[yes]
 	for i := range t.votes[yes].each {

@@ -10,17 +10,15 @@ import (
 
 func TestConformsOnThreeServers(t *testing.T) {
 	t.Parallel()
-	storetest.Run(t, harness(t, shared(t)[:3], 0))
+	storetest.Run(t, harness(shared(t)[:3], 0))
 }
 
 func TestConformsOnFiveServersWithTwoSilent(t *testing.T) {
 	t.Parallel()
-	storetest.Run(t, harness(t, shared(t), 2))
+	storetest.Run(t, harness(shared(t), 2))
 }
 
-func harness(tb testing.TB, f fleet, silent int) storetest.Harness {
-	tb.Helper()
-	f.process(tb) // takes the wait for new servers off the cases
+func harness(f fleet, silent int) storetest.Harness {
 	return storetest.Harness{
 		NoQueue: true, Lease: time.Second, LongLease: maxTTL,
 		Open: func(tb testing.TB, _ time.Duration) storetest.Client {

@@ -2,6 +2,7 @@ package redlock_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"testing"
 	"time"
@@ -29,12 +30,26 @@ const (
 // A fleet is independent servers.
 type fleet []*rig.Redis
 
+// startFleet starts servers that can vote at once.
 func startFleet(tb rig.TB, size int, opts ...rig.RedisOption) fleet {
 	f := make(fleet, size)
 	for i := range f {
 		f[i] = rig.StartRedis(tb, opts...)
+		for _, prefix := range prefixes {
+			setState(f[i], prefix, 0)
+		}
 	}
 	return f
+}
+
+// A set of servers that overlaps another must not share its prefix.
+var prefixes = map[int]string{3: "pawl", 5: "five"}
+
+// setState makes a server old enough to vote, with a counter that is ahead of
+// its clock by so much.
+func setState(server *rig.Redis, prefix string, ahead time.Duration) {
+	server.Do("eval", `redis.call('SET', KEYS[1], struct.pack('<Bddddd', 1, 1, ARGV[1], 0, 0, 0)) return 1`,
+		1, prefix+":redlock:{00}:state", time.Now().Add(ahead).UnixMicro())
 }
 
 // shared is for tests that harm only their own links.
@@ -58,8 +73,7 @@ func (f fleet) connect(tb testing.TB) (clients []redis.UniversalClient, links []
 
 func newStore(tb testing.TB, clients []redis.UniversalClient, opts ...redlock.Option) *redlock.Store {
 	tb.Helper()
-	// A set of servers that overlaps another must not share its prefix.
-	prefix := redlock.Prefix(map[int]string{3: "pawl", 5: "five"}[len(clients)])
+	prefix := redlock.Prefix(prefixes[len(clients)])
 	store, err := redlock.New(tb.Context(), clients, append([]redlock.Option{prefix, redlock.MaxTTL(maxTTL)}, opts...)...)
 	if err != nil {
 		tb.Fatal(err)
@@ -108,7 +122,7 @@ func (p process) lock(tb testing.TB, key string, opts ...core.Option) hold {
 
 // try reports why key cannot be had at once.
 func (p process) try(key string) error {
-	return p.Do(context.Background(), core.Key(key), func(context.Context) error { return nil }, core.Wait(0))
+	return p.Do(context.Background(), core.Key(key), nothing, core.Wait(0))
 }
 
 func (h hold) mustUnlock(tb testing.TB) {
@@ -141,4 +155,25 @@ func awaitRecord(tb testing.TB, server *rig.Redis, key string) {
 		}
 		return nil
 	})
+}
+
+func newKey() string { return rand.Text() }
+
+func nothing(context.Context) error { return nil }
+
+func receive[T any](tb testing.TB, what string, ch <-chan T) (v T) {
+	tb.Helper()
+	select {
+	case v = <-ch:
+	case <-time.After(patience):
+		tb.Fatal("still waiting for " + what)
+	}
+	return v
+}
+
+func newClient(tb testing.TB, opts *redis.Options) *redis.Client {
+	tb.Helper()
+	client := redis.NewClient(opts)
+	tb.Cleanup(func() { _ = client.Close() })
+	return client
 }

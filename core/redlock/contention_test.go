@@ -1,0 +1,158 @@
+package redlock_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/pawl-go/pawl/core"
+	"github.com/pawl-go/pawl/internal/rig"
+)
+
+func TestReleaseWakesTheWaiterByAMessage(t *testing.T) {
+	t.Parallel()
+	f := shared(t)[:3]
+	a, b := f.process(t), f.process(t)
+	// Nothing else is told to a waiter that does not ask, once it has subscribed.
+	for range 5 {
+		rig.Await(t, "a message", func() error {
+			e, told := core.Entry{Key: newKey(), ID: 1, Limit: 1, TTL: maxTTL}, make(chan struct{}, 16)
+			h := a.lock(t, e.Key)
+			_, err := b.store.Acquire(t.Context(), e, func(core.Notice) { told <- struct{}{} })
+			wantErr(t, err, nil)
+			defer func() { wantErr(t, b.store.Release(t.Context(), e), nil) }()
+			h.mustUnlock(t)
+			select {
+			case <-told:
+				return nil
+			case <-time.After(time.Second):
+				return errors.New("none came")
+			}
+		})
+	}
+}
+
+// In a plain race for the free key, the distant process would always come last.
+func TestDistantProcessIsNotStarvedByNearOnes(t *testing.T) {
+	t.Parallel()
+	f, key := shared(t)[:3], core.Key(newKey())
+	distant := f.process(t)
+	distant.onLinks(func(link *rig.Proxy) { link.Delay(20 * time.Millisecond) })()
+
+	var (
+		hogs  sync.WaitGroup
+		holds atomic.Int64
+	)
+	defer hogs.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	for range 2 {
+		p := f.process(t)
+		hogs.Go(func() {
+			for ctx.Err() == nil {
+				_ = p.Do(ctx, key, func(context.Context) error { // only the pressure matters
+					holds.Add(1)
+					time.Sleep(20 * time.Millisecond)
+					return nil
+				})
+			}
+		})
+	}
+	const turns, overtakers = 10, 15
+	for range turns {
+		wantErr(t, distant.Do(ctx, key, nothing), nil)
+	}
+	if n := holds.Load(); n > turns*overtakers {
+		t.Fatalf("the near processes held %d times for the distant one's %d", n, turns)
+	}
+}
+
+func TestOneOfThoseWhoSplitTheVoteGetsAFreeKeyAtOnce(t *testing.T) {
+	t.Parallel()
+	f := shared(t)[:3]
+	processes := []process{f.process(t), f.process(t), f.process(t)}
+	for i, p := range processes {
+		p.links[(i+1)%3].Delay(3 * time.Millisecond) // so each is first at a server of its own
+		p.links[(i+2)%3].Delay(3 * time.Millisecond)
+	}
+	for range 10 {
+		var (
+			key     = core.Key(newKey())
+			callers sync.WaitGroup
+			unlocks [3]func() error
+			errs    [3]error
+		)
+		for i, p := range processes {
+			callers.Go(func() { _, unlocks[i], errs[i] = p.Lock(t.Context(), key, core.Wait(0)) })
+		}
+		callers.Wait()
+		winners := 0
+		for i, err := range errs {
+			if err != nil {
+				wantErr(t, err, core.ErrBusy)
+				continue
+			}
+			winners++
+			wantErr(t, unlocks[i](), nil)
+		}
+		if winners != 1 {
+			t.Fatalf("%d callers got the key", winners)
+		}
+	}
+}
+
+// Each process is first at a server of its own, and cut off from another.
+func TestEachValueOfAMarkHasOneWinnerAcrossMajorities(t *testing.T) {
+	t.Parallel()
+	f, name := shared(t)[:3], newKey()
+	var (
+		raisers sync.WaitGroup
+		winners [41]atomic.Int32
+		lastID  atomic.Uint64
+	)
+	for i := range f {
+		p := f.process(t)
+		p.links[(i+1)%3].Delay(time.Millisecond)
+		p.links[(i+2)%3].Stall()
+		for range 3 {
+			raisers.Go(func() {
+				for value := int64(1); value < int64(len(winners)); value++ {
+					previous, err := p.store.Raise(t.Context(), core.Mark{Name: name, Value: value, ID: lastID.Add(1)})
+					if err != nil && !errors.Is(err, core.ErrUnavailable) {
+						t.Error(err)
+					} else if err != nil {
+						winners[value].Store(-100) // it cannot tell, and says so
+					} else if previous < value {
+						winners[value].Add(1)
+					}
+				}
+			})
+		}
+	}
+	raisers.Wait()
+	for value := 1; value < len(winners); value++ {
+		if n := winners[value].Load(); n >= 0 && n != 1 {
+			t.Errorf("%d raisers won the value %d", n, value)
+		}
+	}
+}
+
+func TestLocksWorkWithoutChannelsOrINFO(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, 3, rig.RedisUser("app", "sesame", "~pawl:*", "resetchannels", "+@all", "-info", "-config"))
+	a, b := f.process(t), f.process(t)
+	h := a.lock(t, "key")
+	done := make(chan error, 1)
+	go func() { done <- b.Do(t.Context(), core.Key("key"), nothing) }()
+	rig.Await(t, "the waiter", func() error {
+		if text := record(f[0], "key"); text == "" || text[0] != 0x95 {
+			return errors.New("the record is not yet a packed one")
+		}
+		return nil
+	})
+	h.mustUnlock(t)
+	wantErr(t, receive(t, "the waiter's hold", done), nil)
+}

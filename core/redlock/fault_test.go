@@ -1,0 +1,275 @@
+package redlock_test
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/pawl-go/pawl/core"
+	"github.com/pawl-go/pawl/core/redlock"
+	"github.com/pawl-go/pawl/internal/rig"
+)
+
+func TestTokensRiseAcrossMajoritiesWhoseClocksDiffer(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, 3)
+	processes := []process{f.process(t), f.process(t), f.process(t)}
+	for i, p := range processes {
+		p.links[(i+2)%3].Refuse() // process i has servers i and i+1
+	}
+	var last int64
+	for i, p := range processes {
+		// The next majority lacks this server, and only the write-back tells it.
+		setState(f[i], "pawl", time.Duration(i+1)*time.Hour)
+		for _, p := range []process{p, processes[(i+1)%3]} {
+			h := p.lock(t, "key")
+			if h.token <= last {
+				t.Fatalf("token %d follows %d", h.token, last)
+			}
+			last = h.token
+			h.mustUnlock(t)
+		}
+	}
+}
+
+func TestHoldOutlastsARestartOfEachServerInTurn(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, 3)
+	a, b := f.process(t), f.process(t)
+	h := a.lock(t, "key")
+	for _, server := range f {
+		awaitRecord(t, server, "key")
+	}
+	for _, server := range f {
+		server.Restart()
+		awaitRecord(t, server, "key")
+	}
+	rig.Await(t, "the rival to hear from a majority", func() error {
+		err := b.try("key")
+		if err == nil {
+			t.Fatal("a rival was granted the key")
+		}
+		if errors.Is(err, core.ErrBusy) {
+			return nil
+		}
+		return err
+	})
+	info, err := b.Inspect(t.Context(), "key")
+	if err != nil || info.Holding != 1 || info.Holders[0].Token != h.token {
+		t.Fatalf("Inspect gives %+v, %v; want token %d", info, err, h.token)
+	}
+	h.mustUnlock(t)
+}
+
+func TestHolderIsToldWhenAMajorityIsWiped(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, 3)
+	a, b := f.process(t), f.process(t)
+	h := a.lock(t, "key")
+	_, err := a.RaiseMark(t.Context(), "mark", 7, 0)
+	wantErr(t, err, nil)
+	for _, server := range f {
+		awaitRecord(t, server, "key")
+	}
+
+	a.onLinks((*rig.Proxy).Stall)() // so that it cannot restore the first before the second goes
+	wiped := time.Now()
+	f[0].Do("flushall")
+	f[1].Do("flushall")
+	a.onLinks((*rig.Proxy).Resume)()
+	value, markErr := b.Mark(t.Context(), "mark")
+	if err := b.try("free"); time.Since(wiped) < maxTTL {
+		wantErr(t, err, core.ErrUnavailable)
+		if !errors.Is(markErr, core.ErrUnavailable) {
+			t.Fatalf("servers that have just forgotten the mark gave %d, %v", value, markErr)
+		}
+	}
+
+	receive(t, "the holder to be told", h.ctx.Done())
+	wantErr(t, context.Cause(h.ctx), core.ErrLost)
+	if record(f[0], "key")+record(f[1], "key") != "" {
+		t.Fatal("a hold that no majority had was restored")
+	}
+	wantErr(t, h.unlock(), core.ErrLost)
+	if next := b.lock(t, "key"); next.token <= h.token {
+		t.Fatalf("token %d follows %d", next.token, h.token)
+	}
+}
+
+// The rival is a new process, which cannot know what the server had.
+func TestServerThatForgotAHoldHasNoVoteUntilItHasRunOut(t *testing.T) {
+	t.Parallel()
+	var cases sync.WaitGroup
+	defer cases.Wait()
+	for name, forget := range map[string]func(*rig.Redis){
+		"flush":                   func(server *rig.Redis) { server.Do("flushall") },
+		"restart from a snapshot": (*rig.Redis).Restart,
+	} {
+		cases.Go(func() {
+			t.Run(name, func(t *testing.T) {
+				f := startFleet(t, 3)
+				a := f.process(t)
+				a.links[2].Refuse()
+				f[1].Do("save")
+				h := a.lock(t, "key")
+				a.onLinks((*rig.Proxy).Refuse)()
+				forget(f[1])
+
+				b := f.process(t)
+				b.links[0].Refuse()
+				b.lock(t, "key")
+				wantErr(t, core.Lost(h.ctx), core.ErrLost)
+			})
+		})
+	}
+}
+
+func TestDeadMajorityIsAnOutageEvenIfTheRestSayBusy(t *testing.T) {
+	t.Parallel()
+	f, key := shared(t)[:3], newKey()
+	a, b := f.process(t), f.process(t)
+	a.lock(t, key)
+	b.links[0].Refuse()
+	wantErr(t, b.try(key), core.ErrBusy)
+	b.links[1].Refuse()
+	wantErr(t, b.try(key), core.ErrUnavailable)
+}
+
+// It counts goroutines, and so runs alone. The silent server never times out, so
+// a call that waited for it would fail.
+func TestSilentMinorityIsNotWaitedForAndPilesUpNothing(t *testing.T) {
+	f, prefix := shared(t)[:3], newKey()
+	clients, links := f.connect(t)
+	opts := f[0].Options()
+	opts.Addr, opts.ReadTimeout, opts.PoolSize = links[0].Addr, -1, 1000
+	clients[0] = newClient(t, opts)
+	p := newProcess(t, clients, links)
+	links[0].Stall()
+
+	before := runtime.NumGoroutine()
+	var workers sync.WaitGroup
+	for worker := range 8 {
+		workers.Go(func() {
+			for i := range 100 {
+				if err := p.Do(t.Context(), core.Key(prefix+strconv.Itoa(worker*1000+i)), nothing); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	workers.Wait()
+	if grown := runtime.NumGoroutine() - before; grown > 200 { // the proxy's count too
+		t.Errorf("800 holds left %d more goroutines", grown)
+	}
+
+	h := p.lock(t, prefix)
+	listed := 0
+	for _, err := range p.List(t.Context(), prefix) {
+		wantErr(t, err, nil)
+		listed++
+	}
+	if listed != 1 {
+		t.Errorf("List gave %d keys, want 1", listed)
+	}
+	h.mustUnlock(t)
+}
+
+// A delayer holds back the first command that mentions its key.
+type delayer struct {
+	key                  string
+	taken                atomic.Bool
+	caught, let, arrived chan struct{}
+}
+
+func (*delayer) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (*delayer) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (d *delayer) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		mentions := slices.ContainsFunc(cmd.Args(), func(arg any) bool {
+			text, ok := arg.(*string)
+			return ok && strings.HasSuffix(*text, d.key)
+		})
+		if mentions && d.taken.CompareAndSwap(false, true) {
+			close(d.caught)
+			<-d.let
+			defer close(d.arrived)
+		}
+		return next(context.WithoutCancel(ctx), cmd)
+	}
+}
+
+func TestReleaseDoesNotOvertakeTheRequestToASlowServer(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, 3)
+	d := &delayer{key: newKey(), caught: make(chan struct{}), let: make(chan struct{}), arrived: make(chan struct{})}
+	clients, links := f.connect(t)
+	clients[0].AddHook(d)
+	p := newProcess(t, clients, links, redlock.MaxTTL(time.Hour))
+	rig.Await(t, "the slow server to join", func() error {
+		defer p.lock(t, "warm").mustUnlock(t)
+		if record(f[0], "warm") == "" {
+			return errors.New("it has no record")
+		}
+		return nil
+	})
+
+	h := p.lock(t, d.key, core.TTL(time.Hour))
+	receive(t, "the request", d.caught)
+	h.mustUnlock(t)
+	p.lock(t, "later")
+	awaitRecord(t, f[0], "later") // so a release that was sent has arrived
+	close(d.let)
+	receive(t, "the request to arrive", d.arrived)
+	rig.Await(t, "the key to go", func() error {
+		if text := record(f[0], d.key); text != "" {
+			return errors.New(text)
+		}
+		return nil
+	})
+}
+
+func TestFullServersStillRenewAndRelease(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, 3)
+	store := f.process(t).store
+	e := core.Entry{Key: "key", ID: 1, Limit: 1, TTL: maxTTL}
+	status, err := store.Acquire(t.Context(), e, func(core.Notice) {})
+	wantErr(t, err, nil)
+	for _, server := range f {
+		server.Do("config", "set", "maxmemory", "1")
+	}
+	_, err = store.Acquire(t.Context(), core.Entry{Key: "other", ID: 2, Limit: 1, TTL: maxTTL}, func(core.Notice) {})
+	if err == nil || !strings.Contains(err.Error(), "OOM") {
+		t.Fatalf("a new lock gave %v, want the servers' OOM", err)
+	}
+	e.Grant, e.Queued = status.Grant, 1
+	_, err = store.Renew(t.Context(), e)
+	wantErr(t, err, nil)
+	wantErr(t, store.Release(t.Context(), e), nil)
+}
+
+func TestServerThatIsDownAtNewJoinsLater(t *testing.T) {
+	t.Parallel()
+	f, key := shared(t)[:3], newKey()
+	clients, links := f.connect(t)
+	links[0].Refuse()
+	p := newProcess(t, clients, links)
+	p.lock(t, key).mustUnlock(t)
+	links[0].Resume()
+	links[1].Refuse()
+	rig.Await(t, "a lock with the late server's vote", func() error { return p.try(newKey()) })
+}
