@@ -64,25 +64,29 @@ type proposal struct {
 	core.Mark
 	store   *Store
 	caller  string
-	offered bool // some server may have accepted its raise
+	offered bool          // some server may have accepted its raise
+	writing chan struct{} // set once it is this Store's writer of the mark
 }
 
 // Raise implements [core.Store].
 func (s *Store) Raise(ctx context.Context, m core.Mark) (int64, error) {
 	p := proposal{Mark: m, store: s, caller: s.panel.Process() + "." + strconv.FormatUint(m.ID, 10)}
+	defer p.stopWriting()
 	for failures := 0; !s.closed.Load(); failures++ {
 		began := time.Now()
 		if previous, decided, err := p.round(ctx); decided || err != nil {
 			return previous, err
 		}
-		if err := sleep(ctx, backoff(time.Since(began), failures)); err != nil {
+		if p.writing == nil {
+			failures = -1 // it only waited for its turn
+		} else if err := sleep(ctx, backoff(time.Since(began), failures)); err != nil {
 			return 0, err
 		}
 	}
 	return 0, core.ErrClosed
 }
 
-// round is undecided if a rival's ballot got in its way.
+// round is undecided if another writer got in its way.
 func (p *proposal) round(ctx context.Context) (previous int64, decided bool, err error) {
 	// A text that a majority shares is settled, so most calls that raise nothing
 	// write nothing.
@@ -96,6 +100,9 @@ func (p *proposal) round(ctx context.Context) (previous int64, decided bool, err
 		}
 	}
 
+	if ok, err := p.startWriting(ctx); !ok {
+		return 0, false, err
+	}
 	ballot := latest.Promised + 1 + rand.Int64N(1000) // rivals with one ballot could both fail
 	latest, _, promised, err := p.ask(ctx, redisx.Promise, ballot, redisx.Register{})
 	if !promised {
@@ -109,6 +116,33 @@ func (p *proposal) round(ctx context.Context) (previous int64, decided bool, err
 	p.offered = p.offered || next != latest
 	_, _, decided, err = p.ask(ctx, redisx.Accept, ballot, next)
 	return previous, decided, err
+}
+
+// startWriting keeps this Store's calls from defeating each other's ballots. If
+// another is writing, it waits for that one and reports false.
+func (p *proposal) startWriting(ctx context.Context) (bool, error) {
+	if p.writing != nil {
+		return true, nil
+	}
+	writer, taken := p.store.writers.LoadOrStore(p.Name, make(chan struct{}))
+	finished, _ := writer.(chan struct{})
+	if !taken {
+		p.writing = finished
+		return true, nil
+	}
+	select {
+	case <-finished:
+		return false, nil
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
+}
+
+func (p *proposal) stopWriting() {
+	if p.writing != nil {
+		p.store.writers.Delete(p.Name)
+		close(p.writing)
+	}
 }
 
 // apply returns the call's answer, and what it makes of the register.

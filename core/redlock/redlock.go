@@ -44,6 +44,8 @@ type Store struct {
 	// the waiters, which would only be in the way of those who can win.
 	cutOff atomic.Bool
 	closed atomic.Bool
+	// writers has a channel for each mark that a call is writing, closed at its end.
+	writers sync.Map
 
 	mu      sync.Mutex
 	entries map[uint64]*entry // from Acquire to Release
