@@ -3,8 +3,6 @@ package etcdstore
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -91,76 +89,4 @@ func sessionError(err error) error {
 		return queue.ErrSessionOver
 	}
 	return err
-}
-
-// A member is one entry's key.
-type member struct {
-	*session
-	dir, name   string
-	barrierPath string
-	barrier     *atomic.Int64
-
-	joined     atomic.Bool
-	unanswered atomic.Int32 // joins that may yet be applied
-	deletes    atomic.Int32
-}
-
-func (s *session) Member(key, name string) queue.Member {
-	i := int(s.members.Add(1) % uint32(len(s.barriers)))
-	return &member{
-		session: s, dir: s.queuePath(key), name: name,
-		barrierPath: fmt.Sprintf("%sbarriers/%x/%d", s.root, int64(s.lease), i), barrier: &s.barriers[i],
-	}
-}
-
-func (m *member) Join(ctx context.Context, data []byte, ifEmpty bool) (queue.Node, []string, error) {
-	absent := writtenAt(m.dir+m.name, 0)
-	if ifEmpty {
-		absent = writtenAt(m.dir, 0).WithPrefix()
-	}
-	put := clientv3.OpPut(m.dir+m.name, string(data), clientv3.WithLease(m.lease))
-	list := clientv3.OpGet(m.dir, clientv3.WithPrefix(), clientv3.WithKeysOnly())
-	for {
-		resp, err := persist(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-			m.unanswered.Add(1)
-			return m.client.Txn(ctx).If(absent, writtenAt(m.barrierPath, m.barrier.Load())).
-				Then(put, list).Else(clientv3.OpGet(m.barrierPath), list).Commit()
-		})
-		if err != nil {
-			return queue.Node{}, nil, sessionError(err)
-		}
-		m.unanswered.Add(-1)
-		kvs := resp.Responses[1].GetResponseRange().Kvs
-		names := namesInOrder(m.dir, kvs)
-		if p := slices.Index(names, m.name); p >= 0 {
-			m.joined.Store(true)
-			return queue.Node{Name: m.name, Created: kvs[p].CreateRevision}, names, nil
-		}
-		if ifEmpty && len(names) > 0 {
-			return queue.Node{}, names, nil
-		}
-		var revision int64 // the barrier is gone too if the lease is
-		for _, kv := range resp.Responses[0].GetResponseRange().GetKvs() {
-			revision = kv.ModRevision
-		}
-		m.barrier.Store(revision)
-	}
-}
-
-func (m *member) Leave(ctx context.Context) (missing bool, err error) {
-	path := m.dir + m.name
-	if m.unanswered.Load() > 0 {
-		_, err := persist(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-			return m.client.Txn(ctx).Then(clientv3.OpPut(m.barrierPath, "", clientv3.WithLease(m.lease)), clientv3.OpDelete(path)).Commit()
-		})
-		return false, sessionError(err)
-	}
-	if !m.joined.Load() {
-		return false, nil
-	}
-	resp, err := persist(ctx, func(ctx context.Context) (*clientv3.DeleteResponse, error) {
-		m.deletes.Add(1)
-		return m.client.Delete(ctx, path)
-	})
-	return err == nil && resp.Deleted == 0 && m.deletes.Load() == 1, err
 }

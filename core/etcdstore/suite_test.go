@@ -2,7 +2,6 @@ package etcdstore_test
 
 import (
 	"context"
-	"crypto/rand"
 	"testing"
 	"time"
 
@@ -10,19 +9,23 @@ import (
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 
+	"github.com/pawl-go/pawl/core"
 	"github.com/pawl-go/pawl/core/etcdstore"
 	"github.com/pawl-go/pawl/core/internal/queue"
+	"github.com/pawl-go/pawl/core/internal/queue/queuetest"
 	"github.com/pawl-go/pawl/core/storetest"
 	"github.com/pawl-go/pawl/internal/rig"
 )
 
 var server = rig.Shared(func(tb rig.TB) string { return rig.StartEtcd(tb, 1).Members[0].Addr })
 
+var must = queuetest.Must
+
 func TestMain(m *testing.M) { goleak.VerifyTestMain(rig.Main(m)) }
 
 func TestSuite(t *testing.T) {
 	t.Parallel()
-	prefix, admin := newPrefix(), dial(t, server(t))
+	prefix, admin := queuetest.NewPrefix(), dial(t, server(t))
 	storetest.Run(t, storetest.Harness{
 		Open: func(tb testing.TB, _ time.Duration) storetest.Client {
 			proxy := rig.StartProxy(tb, server(tb))
@@ -36,7 +39,29 @@ func TestSuite(t *testing.T) {
 	})
 }
 
-func newPrefix() string { return "/" + rand.Text() }
+func TestSessions(t *testing.T) {
+	t.Parallel()
+	admin := dial(t, server(t))
+	queuetest.Run(t, queuetest.Harness{
+		Server:   server,
+		Ensemble: func(tb rig.TB) *rig.Ensemble { return rig.StartEtcd(tb, 3) },
+		Open: func(tb testing.TB, prefix string, addrs ...string) core.Store {
+			return open(tb, dial(tb, addrs...), prefix)
+		},
+		Remove: func(tb testing.TB, path string) {
+			_, err := admin.Delete(tb.Context(), path)
+			must(tb, err)
+		},
+		Entries: func(tb testing.TB, dir string) (paths []string) {
+			resp, err := admin.Get(tb.Context(), dir+"/", clientv3.WithPrefix(), clientv3.WithSort(clientv3.SortByCreateRevision, clientv3.SortAscend))
+			must(tb, err)
+			for _, kv := range resp.Kvs {
+				paths = append(paths, string(kv.Key))
+			}
+			return paths
+		},
+	})
+}
 
 func dial(tb testing.TB, endpoints ...string) *clientv3.Client {
 	tb.Helper()
@@ -65,11 +90,4 @@ func count(tb testing.TB, client *clientv3.Client, prefix string) int {
 	resp, err := client.Get(context.Background(), prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
 	must(tb, err)
 	return int(resp.Count)
-}
-
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
 }

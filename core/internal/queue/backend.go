@@ -88,7 +88,8 @@ type Session interface {
 type Member interface {
 	// Join creates the node, or finds it, and returns its name and number with
 	// the queue as it then was. With ifEmpty it joins no queue that has entries,
-	// and then returns the zero Node.
+	// and then returns the zero Node. For a reader, a queue of nothing but
+	// readers may pass for an empty one.
 	Join(ctx context.Context, data []byte, ifEmpty bool) (Node, []string, error)
 	// Leave removes the node, so that no earlier Join can still create it. It
 	// reports true only when sure that something else had removed it.

@@ -186,23 +186,22 @@ func (e *entry) advance(queue order, p int) {
 // guard tells a holder at once if its node is broken or removed. It leaves no
 // goroutine behind while the node does not change.
 func (e *entry) guard(ctx context.Context) {
-	watch, cancel := context.WithCancel(ctx)
-	err := e.session.Watch(watch, e.key, e.name, cancel)
+	watch, err := e.session.watch(ctx, e.key, e.name, func() {})
 	if err == nil {
-		bounded, done := context.WithTimeout(ctx, CallTimeout)
+		bounded, done := context.WithTimeout(ctx, attemptTimeout)
 		err = e.check(bounded, func(*record) {})
 		done()
 	}
 	switch {
 	case endsEntry(err):
-		cancel()
+		watch.cancel()
 		s := e.session.store
 		s.mu.Lock()
 		defer s.unlock()
 		e.tell(core.Notice{Err: err})
 		return
 	case err != nil:
-		cancel()
+		watch.cancel()
 		_ = e.session.nextBeat(ctx) // only a pause
 	}
 	context.AfterFunc(watch, func() {
@@ -275,7 +274,7 @@ func (e *entry) retryLeave() {
 // leaveUnattended is leave for no caller, and reports whether the entry is gone.
 // It takes Store.mu.
 func (e *entry) leaveUnattended() bool {
-	ctx, cancel := context.WithTimeout(context.Background(), min(e.session.Timeout()/2, CallTimeout))
+	ctx, cancel := context.WithTimeout(context.Background(), attemptTimeout)
 	defer cancel()
 	err := e.leave(ctx)
 	return err == nil || endsEntry(err)

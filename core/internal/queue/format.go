@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+
+	"github.com/pawl-go/pawl/core"
 )
 
 // Encode makes any bytes one path segment that both servers accept. It keeps
@@ -32,13 +34,24 @@ func decode(encoded string) (string, bool) {
 	return text, err == nil && Encode(text) == encoded
 }
 
+// Reader starts the name of a reader's node. The others start with a digit, so
+// they sort before it.
+const Reader = "shared_"
+
 // nodeName carries the limit, so that a list of names tells who holds.
-func nodeName(id string, limit int) string { return id + "_" + strconv.Itoa(limit) + "_" }
+func nodeName(id string, limit int) string {
+	if limit == core.Unlimited {
+		return Reader + id + "_"
+	}
+	return strconv.Itoa(limit) + "_" + id + "_"
+}
 
 // limitOf takes a node that it cannot parse for exclusive, which is safe.
 func limitOf(name string) int {
-	_, rest, _ := strings.Cut(name, "_")
-	digits, _, _ := strings.Cut(rest, "_")
+	if strings.HasPrefix(name, Reader) {
+		return core.Unlimited
+	}
+	digits, _, _ := strings.Cut(name, "_")
 	limit, err := strconv.Atoi(digits)
 	if err != nil || limit < 1 {
 		return 1

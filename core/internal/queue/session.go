@@ -66,7 +66,7 @@ func (s *Store) sessionFor(ttl time.Duration) *session {
 	bounded := func(d time.Duration) time.Duration { return min(max(d, s.minTimeout), s.maxTimeout) }
 	timeout, now := bounded(timeoutFor(ttl, s.backend.TimeoutUnit())), time.Now()
 	for _, ss := range s.sessions {
-		if bounded(ss.asked) == timeout && !ss.overdue(now) && !s.backend.Full(len(ss.entries), ss.keyBytes) {
+		if bounded(ss.asked) == timeout && ss.over == nil && !ss.overdue(now) && !s.backend.Full(len(ss.entries), ss.keyBytes) {
 			return ss
 		}
 	}
@@ -242,7 +242,6 @@ func (ss *session) end(reason error) {
 	s := ss.store
 	ss.over = reason
 	ss.stop()
-	s.sessions = slices.DeleteFunc(s.sessions, func(other *session) bool { return other == ss })
 	for e := range ss.entries {
 		if e.name != "" { // else its Acquire will fail
 			e.tell(core.Notice{Err: reason})
@@ -255,10 +254,14 @@ func (ss *session) end(reason error) {
 	}
 }
 
-// close runs without Store.mu.
+// close takes Store.mu.
 func (ss *session) close() {
 	if ss.Session != nil {
 		ss.Close()
 	}
+	s := ss.store
+	s.mu.Lock()
+	defer s.unlock()
+	s.sessions = slices.DeleteFunc(s.sessions, func(other *session) bool { return other == ss })
 	close(ss.closed)
 }

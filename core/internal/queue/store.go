@@ -13,8 +13,13 @@ import (
 	"github.com/pawl-go/pawl/core"
 )
 
-// CallTimeout bounds the calls to a server that no Locker's deadline does.
-const CallTimeout = 10 * time.Second
+const (
+	// CallTimeout bounds the calls to a server that no Locker's deadline does.
+	CallTimeout = 10 * time.Second
+	// attemptTimeout bounds those that are then repeated. A call that is sent
+	// during an election may never be answered.
+	attemptTimeout = 2 * time.Second
+)
 
 // maxGrant is the greatest grant whose tokens fit in an int64.
 const maxGrant = 1<<53 - 1
@@ -30,7 +35,7 @@ type Store struct {
 	// It is never held across a call to the server.
 	mu       sync.Mutex
 	entries  map[uint64]*entry
-	sessions []*session
+	sessions []*session // until they are closed
 	// The server's bounds on a timeout, once it has shown them.
 	minTimeout, maxTimeout time.Duration
 	outbox                 []func() // run by unlock
@@ -60,7 +65,7 @@ func (s *Store) Close() {
 		e.tell(core.Notice{Err: core.ErrClosed})
 	}
 	var unused []*session
-	for _, ss := range slices.Clone(s.sessions) {
+	for _, ss := range s.sessions {
 		if len(ss.entries) == 0 {
 			ss.end(core.ErrClosed)
 			unused = append(unused, ss)
@@ -163,7 +168,17 @@ func (s *Store) Release(ctx context.Context, want core.Entry) error {
 	if e == nil {
 		return nil
 	}
-	return e.leave(ctx)
+	err := e.leave(ctx)
+	s.mu.Lock()
+	last := errors.Is(e.session.over, core.ErrClosed)
+	s.unlock()
+	if last { // Close left its session to this call
+		select {
+		case <-e.session.closed:
+		case <-ctx.Done():
+		}
+	}
+	return err
 }
 
 // Raise implements [core.Store].

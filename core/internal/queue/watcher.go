@@ -22,10 +22,22 @@ type watcher struct {
 	watches map[string]watch // by name; only run uses it
 }
 
-// A watch's context ends when it fires.
+// A watch's context ends when it fires, or could not be set.
 type watch struct {
 	context.Context
 	cancel context.CancelFunc
+}
+
+func (ss *session) watch(parent context.Context, key, name string, fired func()) (watch, error) {
+	ctx, cancel := context.WithCancel(parent)
+	err := ss.Watch(ctx, key, name, func() { cancel(); fired() })
+	if ctx.Err() != nil && parent.Err() == nil {
+		err = nil // it fired while it was being set
+	}
+	if err != nil {
+		cancel()
+	}
+	return watch{ctx, cancel}, err
 }
 
 // await has e's blockers watched. Store.mu is held.
@@ -109,12 +121,9 @@ func (w *watcher) arm(ctx context.Context) (added bool, err error) {
 		delete(wanted, name)
 	}
 	for name := range wanted {
-		ctx, cancel := context.WithCancel(ctx)
-		if err := w.session.Watch(ctx, w.key, name, func() { cancel(); w.poke() }); err != nil {
-			cancel()
+		if w.watches[name], err = w.session.watch(ctx, w.key, name, w.poke); err != nil {
 			return true, err
 		}
-		w.watches[name] = watch{ctx, cancel}
 	}
 	return len(wanted) > 0, nil
 }
@@ -127,7 +136,7 @@ func (w *watcher) settle(ctx context.Context) error {
 	unseen := maps.Clone(w.waiters) // one that joins during the call may rightly be absent
 	s.unlock()
 
-	ctx, cancel := context.WithTimeout(ctx, min(w.session.Timeout()/2, CallTimeout))
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	names, err := w.session.Queue(ctx, w.key)
 	if err != nil {

@@ -1,0 +1,230 @@
+package etcdstore_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+
+	"github.com/pawl-go/pawl/core"
+	"github.com/pawl-go/pawl/core/etcdstore"
+	"github.com/pawl-go/pawl/core/internal/queue/queuetest"
+	"github.com/pawl-go/pawl/internal/rig"
+)
+
+// intercept returns a client whose transactions and deletes go through hook.
+func intercept(t *testing.T, hook func(send func(context.Context) error) error) *clientv3.Client {
+	return dialWith(t, clientv3.Config{Endpoints: []string{server(t)}, DialOptions: []grpc.DialOption{
+		grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			send := func(ctx context.Context) error { return invoke(ctx, method, request, reply, cc, opts...) }
+			if strings.HasSuffix(method, "/Txn") || strings.HasSuffix(method, "/DeleteRange") {
+				return hook(send)
+			}
+			return send(ctx)
+		}),
+	}})
+}
+
+func TestJoinThatLandsAfterItsReleaseAddsNothing(t *testing.T) {
+	t.Parallel()
+	var late func(context.Context) error
+	client := intercept(t, func(send func(context.Context) error) error {
+		if late == nil {
+			late = send
+			return context.DeadlineExceeded
+		}
+		return send(context.Background())
+	})
+	prefix := queuetest.NewPrefix()
+	store := open(t, client, prefix)
+	e := queuetest.NewEntry(t, store, "key", 1, queuetest.Long)
+	if e.Acquire(t.Context()) == nil {
+		t.Fatal("Acquire succeeded without a reply")
+	}
+	e.Release()
+	must(t, late(t.Context()))
+	if n := count(t, client, prefix+"/v1/keys/"); n > 0 {
+		t.Fatalf("%d entries are left on a lease that lives on", n)
+	}
+	for range 100 { // some of them meet the same barrier
+		e := queuetest.Join(t, store, "key", 1, queuetest.Long)
+		e.AwaitGrant()
+		e.Release()
+	}
+}
+
+func TestFreeKeyCostsOneWriteToLockAndOneToUnlock(t *testing.T) {
+	t.Parallel()
+	var writes atomic.Int32
+	store := open(t, intercept(t, func(send func(context.Context) error) error {
+		writes.Add(1)
+		return send(context.Background())
+	}), queuetest.NewPrefix())
+	for _, limit := range []int{1, 3, core.Unlimited} {
+		for _, try := range []bool{false, true} {
+			e := queuetest.NewEntry(t, store, "key", limit, queuetest.Long)
+			e.Try = try
+			must(t, e.Acquire(t.Context()))
+			e.Release()
+			if n := writes.Swap(0); n != 2 || e.Status.Grant == 0 {
+				t.Errorf("limit %d, try %v: %d writes for grant %d", limit, try, n, e.Status.Grant)
+			}
+		}
+	}
+}
+
+// A watchLog notes the keys that a client watches.
+type watchLog struct {
+	clientv3.Watcher
+	mu   sync.Mutex
+	keys []string
+}
+
+func (w *watchLog) Watch(ctx context.Context, key string, opts ...clientv3.OpOption) clientv3.WatchChan {
+	w.mu.Lock()
+	w.keys = append(w.keys, key+string(clientv3.OpGet(key, opts...).RangeBytes()))
+	w.mu.Unlock()
+	return w.Watcher.Watch(ctx, key, opts...)
+}
+
+func (w *watchLog) watched() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.keys)
+}
+
+func TestWaitersShareOneWatchOnWhatTheyWaitFor(t *testing.T) {
+	t.Parallel()
+	prefix, client := queuetest.NewPrefix(), dial(t, server(t))
+	log := &watchLog{Watcher: client.Watcher}
+	client.Watcher = log
+	writers, readers := open(t, dial(t, server(t)), prefix), open(t, client, prefix)
+	for range 3 {
+		queuetest.Join(t, writers, "key", 1, queuetest.Long)
+	}
+	last, err := client.Get(t.Context(), prefix+"/v1/keys/key/", clientv3.WithLastCreate()...)
+	must(t, err)
+	for range 10 {
+		queuetest.Join(t, readers, "key", core.Unlimited, queuetest.Long)
+	}
+	queuetest.AwaitCount(t, "one watch", 1, func() int { return len(log.watched()) })
+	if got, want := log.watched()[0], string(last.Kvs[0].Key); got != want {
+		t.Errorf("the readers watch %q, want the last writer, %q", got, want)
+	}
+}
+
+// A deposedLeader answers keep-alives from a past term, and they count for nothing.
+type deposedLeader struct {
+	clientv3.Lease
+	deposed atomic.Bool
+}
+
+func (l *deposedLeader) KeepAliveOnce(ctx context.Context, id clientv3.LeaseID) (*clientv3.LeaseKeepAliveResponse, error) {
+	if !l.deposed.Load() {
+		return l.Lease.KeepAliveOnce(ctx, id)
+	}
+	time.Sleep(10 * time.Millisecond)
+	return &clientv3.LeaseKeepAliveResponse{ResponseHeader: &pb.ResponseHeader{RaftTerm: 1}, ID: id, TTL: 2}, nil
+}
+
+func TestKeepAliveFromAPastTermExtendsNoLease(t *testing.T) {
+	t.Parallel()
+	client := dial(t, server(t))
+	leader := &deposedLeader{Lease: client.Lease}
+	client.Lease = leader
+	store := open(t, client, queuetest.NewPrefix())
+	const ttl = 2 * time.Second
+	e := queuetest.Join(t, store, "key", 1, ttl)
+	leader.deposed.Store(true)
+	end := time.Now().Add(ttl)
+	for tick := time.Tick(50 * time.Millisecond); ; <-tick {
+		sent := time.Now()
+		status, err := store.Renew(t.Context(), e.Entry)
+		if err != nil {
+			return
+		}
+		if over := sent.Add(status.Lease).Sub(end); over > 0 {
+			t.Fatalf("the lease is overstated by %v", over)
+		}
+	}
+}
+
+func TestMarksLeaveNoKeysOrLeasesBehind(t *testing.T) {
+	t.Parallel()
+	prefix, client := queuetest.NewPrefix(), dial(t, server(t))
+	store := open(t, client, prefix)
+	raise := func(value int64, ttl time.Duration) {
+		_, err := store.Raise(t.Context(), core.Mark{Name: "mark", Value: value, TTL: ttl, ID: uint64(value)})
+		must(t, err)
+	}
+	raise(1, core.Forever-1)
+	first, err := client.Get(t.Context(), prefix+"/v1/marks/mark")
+	must(t, err)
+	raise(2, time.Millisecond)
+	if _, err := client.KeepAliveOnce(t.Context(), clientv3.LeaseID(first.Kvs[0].Lease)); !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		t.Errorf("the lease of the old value: got %v, want it gone", err)
+	}
+	queuetest.AwaitCount(t, "the mark to be cleared", 0, func() int { return count(t, client, prefix) })
+}
+
+func TestStoredFormatIsVersion1(t *testing.T) {
+	t.Parallel()
+	prefix, client := queuetest.NewPrefix(), dial(t, server(t))
+	_, err := client.Txn(t.Context()).Then(
+		clientv3.OpPut(prefix+"/v1/keys/sku%2F42/3_ID-1_", `{"holder":"web%201","since_ms":1,"lease_ms":2000,"place":5,"queued":4,"broken":true}`),
+		clientv3.OpPut(prefix+"/v1/marks/%2Etick", `{"value":"9","previous":"8","call":"ID-2"}`),
+	).Commit()
+	must(t, err)
+	store := open(t, client, prefix)
+	info, err := store.Inspect(t.Context(), "sku/42")
+	must(t, err)
+	if h := info.Holders[0]; h.Holder != "web 1" || h.Limit != 3 || h.Token%core.TurnSize != 5 || h.Lease != 2*time.Second || h.Queued != 4 || !h.Broken {
+		t.Errorf("got %+v", h)
+	}
+	if value, err := store.Raise(t.Context(), core.Mark{Name: ".tick"}); value != 9 {
+		t.Errorf("the mark is %d, %v; want 9", value, err)
+	}
+}
+
+func TestUserWithOnlyThePrefixLocksOverTLS(t *testing.T) {
+	t.Parallel()
+	servers := rig.StartEtcd(t, 1, rig.EnsembleTLS(), rig.EnsembleSettings("--bcrypt-cost=4"))
+	cfg := clientv3.Config{Endpoints: servers.Addrs(), TLS: servers.Cert.ClientConfig()}
+	ctx, admin := t.Context(), dialWith(t, cfg)
+	done := func(_ any, err error) { must(t, err) }
+	for _, name := range []string{"root", "app"} {
+		done(admin.UserAdd(ctx, name, "s3cret"))
+		done(admin.RoleAdd(ctx, name))
+		done(admin.UserGrantRole(ctx, name, name))
+	}
+	done(admin.RoleGrantPermission(ctx, "app", "/app/", clientv3.GetPrefixRangeEnd("/app/"), clientv3.PermissionType(clientv3.PermReadWrite)))
+	done(admin.AuthEnable(ctx))
+
+	cfg.Username, cfg.Password = "app", "s3cret"
+	client := dialWith(t, cfg)
+	if _, err := etcdstore.New(ctx, client); !errors.Is(err, rpctypes.ErrPermissionDenied) {
+		t.Errorf("New outside the user's prefix: got %v", err)
+	}
+	queuetest.UseEveryCall(t, open(t, client, "/app"))
+}
+
+func TestNewFailsWithoutAServer(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	if _, err := etcdstore.New(ctx, dial(t, rig.FreeAddr(t))); !errors.Is(err, core.ErrUnavailable) {
+		t.Errorf("got %v, want ErrUnavailable", err)
+	}
+	if _, err := etcdstore.New(ctx, nil); err == nil {
+		t.Error("a nil client was accepted")
+	}
+}
