@@ -109,7 +109,7 @@ func examine(ctx context.Context, store *storeFlags, u *storeurl.URL) ([]finding
 	locks, closeAll, err := store.open(ctx, &lenient)
 	if err == nil {
 		defer closeAll() //nolint:errcheck // the process is about to end
-		err = tryLock(ctx, locks)
+		err = tryLock(ctx, locks, u, store.timeout)
 	}
 	return append(findings, about(u.String(), checkLock(err))...), nil
 }
@@ -132,11 +132,14 @@ func examineEnsemble(ctx context.Context, store *storeFlags, u *storeurl.URL) []
 		_, err := locks.Inspect(ctx, "pawl-doctor")
 		return err
 	})
-	return []finding{replicas, latency, checkLock(tryLock(ctx, locks))}
+	return []finding{replicas, latency, checkLock(tryLock(ctx, locks, u, store.timeout))}
 }
 
-func tryLock(ctx context.Context, locks *core.Locker) error {
-	return locks.Do(ctx, core.Key("pawl-doctor/"+rand.Text()), func(context.Context) error { return nil }, core.Wait(0))
+// tryLock takes a key that no one else wants. It waits only for a store that has
+// paused its grants.
+func tryLock(ctx context.Context, locks *core.Locker, u *storeurl.URL, wait duration) error {
+	nothing := func(context.Context) error { return nil }
+	return locks.Do(ctx, core.Key("pawl-doctor/"+rand.Text()), nothing, core.Wait(time.Duration(wait)), core.TTL(u.TTL()))
 }
 
 func checkLock(err error) finding {

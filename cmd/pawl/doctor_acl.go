@@ -19,7 +19,10 @@ type right struct {
 	without string // what its lack costs, if locks still work
 }
 
-func rights(prefix string) []right {
+func prefixOf(u *storeurl.URL) string { return strings.TrimSuffix(cmp.Or(u.Prefix, "pawl"), ":") }
+
+func rights(u *storeurl.URL, db int) []right {
+	prefix := prefixOf(u)
 	key, channel := prefix+":{00}:lock:k", prefix+":wake:p"
 	var all []right
 	add := func(without string, calls ...[]string) {
@@ -32,9 +35,18 @@ func rights(prefix string) []right {
 		[]string{"hget", key, "f"}, []string{"hset", key, "f", "v"}, []string{"hdel", key, "f"},
 		[]string{"pexpire", key, "1"}, []string{"pexpireat", key, "1"}, []string{"pttl", key}, []string{"persist", key})
 	add("waiters poll", []string{"subscribe", channel}, []string{"publish", channel, "m"})
-	add("a server with replicas grants nothing", []string{"wait", "1", "1"})
 	add("eviction goes unchecked", []string{"info"})
 	add("locks cannot be listed", []string{"scan", "0"})
+	if u.Kind != storeurl.Redlock {
+		add("a server with replicas grants nothing", []string{"wait", "1", "1"})
+	}
+	if u.Kind == storeurl.Cluster {
+		add("", []string{"cluster", "slots"})
+		add("the client asks for it again and again", []string{"command"})
+	}
+	if db != 0 {
+		add("", []string{"select", "1"})
+	}
 	return all
 }
 
@@ -48,17 +60,23 @@ for i, call in ipairs(cjson.decode(ARGV[1])) do
 end
 return denied`
 
+// grant returns the command that gives user the rights.
+func grant(user string, u *storeurl.URL, rights []right) string {
+	rules := mapSlice(rights, func(r right) string {
+		if r.call[0] == "cluster" {
+			return "+cluster|" + r.call[1]
+		}
+		return "+" + r.call[0]
+	})
+	return fmt.Sprintf("ACL SETUSER %s ~%s:* &%[2]s:* +eval %s", cmp.Or(user, "default"), prefixOf(u), strings.Join(rules, " "))
+}
+
 func checkRights(ctx context.Context, client *redis.Client, u *storeurl.URL) finding {
-	prefix := strings.TrimSuffix(cmp.Or(u.Prefix, "pawl"), ":")
-	all := rights(prefix)
-	grant := func(rights []right) string {
-		return fmt.Sprintf("ACL SETUSER %s ~%s:* &%[2]s:* +eval %s", cmp.Or(client.Options().Username, "default"), prefix,
-			strings.Join(mapSlice(rights, func(r right) string { return "+" + r.call[0] }), " "))
-	}
+	user, all := client.Options().Username, rights(u, client.Options().DB)
 	calls, _ := json.Marshal(mapSlice(all, func(r right) []string { return r.call })) // strings always encode
 	positions, err := client.Eval(ctx, deniedScript, nil, calls).Int64Slice()
 	if err != nil {
-		return fail("acl", "scripts do not run: "+err.Error(), grant(all))
+		return fail("acl", "scripts do not run: "+err.Error(), grant(user, u, all))
 	}
 	if len(positions) == 0 {
 		return ok("acl", "the user has every right that Pawl needs")
@@ -68,7 +86,7 @@ func checkRights(ctx context.Context, client *redis.Client, u *storeurl.URL) fin
 	detail := "denied under the prefix: " + strings.Join(mapSlice(denied, func(r right) string { return strings.ToUpper(r.call[0]) }), ", ")
 	costs := slices.Compact(mapSlice(denied, func(r right) string { return r.without }))
 	if slices.Contains(costs, "") {
-		return fail("acl", detail, grant(denied))
+		return fail("acl", detail, grant(user, u, denied))
 	}
-	return warn("acl", detail+"; so "+strings.Join(costs, ", and "), grant(denied))
+	return warn("acl", detail+"; so "+strings.Join(costs, ", and "), grant(user, u, denied))
 }

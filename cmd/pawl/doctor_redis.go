@@ -51,7 +51,9 @@ func examineRedis(ctx context.Context, u *storeurl.URL, timeout time.Duration) (
 			case *redis.Client:
 				_ = visit(ctx, client) // always nil
 			case *redis.ClusterClient:
-				if err := client.ForEachMaster(ctx, visit); err != nil {
+				if err := client.ForEachMaster(ctx, visit); redis.IsPermissionError(err) {
+					add(u.String(), fail("acl", err.Error(), grant(client.Options().Username, u, rights(u, 0))))
+				} else if err != nil {
 					add(u.String(), unreachable(err))
 				}
 			}

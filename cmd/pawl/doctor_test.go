@@ -62,16 +62,31 @@ func TestDoctorJudgesACache(t *testing.T) {
 	wantFinding(t, found["latency"], statusWarn, "closer")
 }
 
+func apply(server *rig.Redis, fix string) {
+	server.Do(mapSlice(strings.Fields(fix), func(word string) any { return word })...)
+}
+
+func TestDoctorsACLFixIsEnoughForACluster(t *testing.T) {
+	t.Parallel()
+	cluster := rig.StartCluster(t, 0)
+	for _, node := range cluster.Nodes {
+		apply(node, "acl setuser app on >pw")
+	}
+	s := shellOn(t, "redis+cluster://app:pw@"+cluster.Addrs()[0])
+	fix := s.doctor(exitFailed)["acl"].Fix
+	for _, node := range cluster.Nodes {
+		apply(node, fix)
+	}
+	s.start("doctor").exits(0, append(cluster.Addrs(), "every right")...)
+}
+
 // The fix must be enough, and stay so as the store changes: after it, the server
 // refuses nothing that the commands ask.
 func TestDoctorsACLFixIsEnough(t *testing.T) {
 	t.Parallel()
 	server := rig.StartRedis(t, rig.RedisUser("app", "pw"))
-	s := shellOn(t, server.URL()+"?prefix=shop")
-	apply := func(fix string) {
-		server.Do(mapSlice(strings.Fields(fix), func(word string) any { return word })...)
-	}
-	apply(s.doctor(exitFailed)["acl"].Fix)
+	s := shellOn(t, "redis://app:pw@"+server.Addr+"/1?prefix=shop")
+	apply(server, s.doctor(exitFailed)["acl"].Fix)
 	wantFinding(t, s.doctor(0)["acl"], statusOK, "")
 
 	server.StartReplica(t)
@@ -92,11 +107,11 @@ func TestDoctorsACLFixIsEnough(t *testing.T) {
 		}
 	}
 
-	apply("acl setuser app resetchannels -info")
+	apply(server, "acl setuser app resetchannels -info")
 	found := s.doctor(0)
 	wantFinding(t, found["acl"], statusWarn, "SUBSCRIBE, PUBLISH, INFO; so waiters poll")
 	wantFinding(t, found["eviction"], statusWarn, "unknown")
-	apply("acl setuser app -hset")
+	apply(server, "acl setuser app -hset")
 	wantFinding(t, s.doctor(exitFailed)["acl"], statusFail, "+hset")
 }
 

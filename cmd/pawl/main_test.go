@@ -176,21 +176,23 @@ func TestMistakesExitWithUsageAndRunNothing(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
 	for args, want := range map[string]string{
-		"rnu":                                    "Did you mean this?",
-		"run k":                                  "usage: pawl run KEY",
-		"run k echo ran":                         "usage: pawl run KEY",
-		"run k --":                               "usage: pawl run KEY",
-		"run k --wait soon -- echo ran":          "want a duration",
-		"run k --ttl 1ms -- echo ran":            "must be from 50ms",
-		"run k --limit 0 -- echo ran":            "at least 1",
-		"run k --limit 2 --shared -- echo ran":   "[limit shared]",
-		"run k --store memory:// -- echo ran":    "private to one process",
-		"ls --store redis://:secret@h?prefx=a":   `unknown parameter "prefx"`,
-		"ls --stor=redis://:secret@h":            "unknown flag",
-		"break k --token=":                       "positive number",
-		"break " + strings.Repeat("k", 256):      "1 to 255",
-		"doctor redis://:secret@h":               "usage: pawl doctor",
-		"--store redis://:secret@h/x/y ls a b c": "usage: pawl ls",
+		"rnu":                                              "Did you mean this?",
+		"run k":                                            "usage: pawl run KEY",
+		"run k echo ran":                                   "usage: pawl run KEY",
+		"run k --":                                         "usage: pawl run KEY",
+		"run k --wait soon -- echo ran":                    "want a duration",
+		"run k --ttl 1ms -- echo ran":                      "must be from 50ms",
+		"run k --limit 0 -- echo ran":                      "at least 1",
+		"run k --limit 2 --shared -- echo ran":             "[limit shared]",
+		"run k --store memory:// -- echo ran":              "private to one process",
+		"ls --store redis://:secret@h?prefx=a":             `unknown parameter "prefx"`,
+		"ls --stor=redis://:secret@h":                      "unknown flag",
+		"ls -store=redis://:secret@h?node_password=secret": "redis://***@h?node_password=***",
+		"redis://:secret@h ls":                             "unknown command",
+		"break k --token=":                                 "positive number",
+		"break " + strings.Repeat("k", 256):                "1 to 255",
+		"doctor redis://:secret@h":                         "usage: pawl doctor",
+		"--store redis://:secret@h/x/y ls a b c":           "usage: pawl ls",
 	} {
 		output := s.start(strings.Fields(args)...).exits(exitUsage, want)
 		if strings.Contains(output, "ran\n") || strings.Contains(output, "secret") {
@@ -231,6 +233,11 @@ func TestEveryCommandWorksOnEveryStore(t *testing.T) {
 			return "redis+sentinel://" + strings.Join(s.Addrs(), ",") + "/" + s.Name
 		},
 		"cluster": func(t *testing.T) string { return "redis+cluster://" + rig.StartCluster(t, 0).Addrs()[0] },
+		"redlock": func(t *testing.T) string {
+			return fmt.Sprintf("redlock://%s,%s,%s?max_ttl=3s", rig.StartRedis(t).Addr, rig.StartRedis(t).Addr, rig.StartRedis(t).Addr)
+		},
+		"etcd": func(t *testing.T) string { return "etcd://" + rig.StartEtcd(t, 1).Addrs()[0] },
+		"zk":   func(t *testing.T) string { return "zk://" + rig.StartZooKeeper(t, 1).Addrs()[0] + "/app" },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

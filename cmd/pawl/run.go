@@ -83,16 +83,11 @@ The exit code is the command's, or 128 plus the signal that ended it, or:
 
 // complete works out the defaults that depend on other settings.
 func (f *runFlags) complete(u *storeurl.URL, program string, given func(flag string) bool) {
-	lease := time.Duration(f.ttl)
-	if u.Kind == storeurl.ZooKeeper { // its lease is the session
-		if u.SessionTimeout == 0 {
-			u.SessionTimeout = lease
-		}
-		lease = min(lease, u.SessionTimeout)
+	if !given("ttl") {
+		f.ttl = duration(u.TTL())
 	}
-	if !given("grace") {
-		// A loss can come with only a tenth of the lease left.
-		f.grace = duration(min(lease/20, maxGrace))
+	if !given("grace") { // a loss can come with only a tenth of the lease left
+		f.grace = min(f.ttl/20, duration(maxGrace))
 	}
 	if !given("holder") {
 		// Not the arguments, which may hold secrets.
@@ -123,13 +118,14 @@ func (f *runFlags) run(ctx context.Context, u *storeurl.URL, key string, command
 	defer closeAll() //nolint:errcheck // the process is about to end
 	defer drain(ctx, locks)
 
-	err = locks.Do(waiting, claim, func(held context.Context) error {
-		if err := doneWaiting(); err != nil {
-			return err
+	var code int
+	err = locks.Do(waiting, claim, func(held context.Context) (err error) {
+		if err = doneWaiting(); err == nil {
+			code, err = f.supervise(core.Detach(held), key, command, signals)
 		}
-		return f.supervise(core.Detach(held), key, command, signals)
+		return err
 	}, core.Wait(time.Duration(f.wait)), core.TTL(time.Duration(f.ttl)), core.MaxHold(time.Duration(f.maxHold)), core.Holder(f.holder))
-	return f.outcome(cmp.Or(doneWaiting(), err))
+	return f.outcome(cmp.Or[error](doneWaiting(), err, exit{code: code}))
 }
 
 // drain lets a release that went to the background finish, so that the next
@@ -140,15 +136,15 @@ func drain(ctx context.Context, locks *core.Locker) {
 	_ = locks.Shutdown(ctx) // the lease's end does the same
 }
 
-// supervise runs command until it has ended, and returns its exit.
-func (f *runFlags) supervise(held context.Context, key string, command []string, signals chan os.Signal) error {
+// supervise runs command until it has ended, and returns its exit code.
+func (f *runFlags) supervise(held context.Context, key string, command []string, signals chan os.Signal) (int, error) {
 	token, _ := core.Token(held, key)
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), "PAWL_KEY="+key, "PAWL_TOKEN="+strconv.FormatInt(token, 10))
 	job, err := startJob(cmd, signals)
 	if err != nil {
-		return cannotRun(err)
+		return 0, cannotRun(err)
 	}
 	ended := make(chan int, 1)
 	go func() { ended <- job.wait() }()
@@ -157,10 +153,7 @@ func (f *runFlags) supervise(held context.Context, key string, command []string,
 	for {
 		select {
 		case code := <-ended:
-			if code == 0 || core.Lost(held) != nil { // Do reports a loss
-				return nil
-			}
-			return exit{code: code}
+			return code, nil
 		case sig := <-signals:
 			job.signal(sig.(syscall.Signal))
 		case <-lost:

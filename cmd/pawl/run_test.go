@@ -9,8 +9,10 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/pawl-go/pawl/internal/rig"
+	"github.com/pawl-go/pawl/internal/storeurl"
 )
 
 func TestRunIsTransparent(t *testing.T) {
@@ -162,19 +164,14 @@ func TestLossStopsTheWholeGroup(t *testing.T) {
 }
 
 func TestDefaultGraceEndsBeforeTheLease(t *testing.T) {
-	t.Parallel()
-	for _, tt := range []struct{ store, ttl, grace string }{
-		{"redis://h", "1s", "50ms"},
-		{"redis://h", "1h", "500ms"},
-		{"zk://h?session_timeout=2s", "10s", "100ms"},
-	} {
-		f := runFlags{store: &storeFlags{raw: tt.store}}
-		u, _ := f.store.url()
-		if err := f.ttl.Set(tt.ttl); err != nil {
+	for raw, want := range map[string]time.Duration{"redis://h": maxGrace, "redlock://a,b,c?max_ttl=1s": 50 * time.Millisecond} {
+		u, err := storeurl.Parse(raw)
+		if err != nil {
 			t.Fatal(err)
 		}
-		if f.complete(u, "sh", func(string) bool { return false }); f.grace.String() != tt.grace {
-			t.Errorf("%+v: the grace is %v", tt, f.grace.String())
+		var f runFlags
+		if f.complete(u, "sh", func(string) bool { return false }); time.Duration(f.grace) != want {
+			t.Errorf("%s: the grace is %v, want %v", raw, &f.grace, want)
 		}
 	}
 }

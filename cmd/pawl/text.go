@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -36,8 +37,13 @@ func printable(text string) string {
 	return b.String()
 }
 
+// secrets finds the passwords of a URL that was given in the wrong place, which
+// the flag parser quotes back.
+var secrets = regexp.MustCompile(`(?i)(://)\S*(@)|(password=)\S+`)
+
 func errorLine(err error) string {
-	return "pawl: " + printable(strings.TrimPrefix(strings.TrimSpace(err.Error()), "pawl: "))
+	text := strings.TrimPrefix(strings.TrimSpace(err.Error()), "pawl: ")
+	return "pawl: " + printable(secrets.ReplaceAllString(text, "$1$3***$2"))
 }
 
 // printJSON escapes more than JSON needs, since it is read in terminals too.

@@ -47,9 +47,9 @@ func (m *market) startReplicas(ctx context.Context, separate bool, opts ...core.
 	var group errgroup.Group
 	for i := range replicas {
 		s := m.settings
-		s.Name, s.Lease = fmt.Sprintf("replica-%d", i+1), core.DefaultTTL
+		s.Name, s.Lease = fmt.Sprintf("replica-%d", i+1), m.store.TTL()
 		if i == 0 {
-			s.Lease = shortLease
+			s.Lease = min(s.Lease, shortLease)
 		}
 		group.Go(func() (err error) {
 			if separate {
@@ -73,9 +73,6 @@ func (sc *scope) openStore(ctx context.Context, s settings) (core.Store, error) 
 	}
 	if u.Kind == storeurl.Memory {
 		return memory, nil
-	}
-	if u.Kind == storeurl.ZooKeeper && u.SessionTimeout == 0 {
-		u.SessionTimeout = s.Lease
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()

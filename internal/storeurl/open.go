@@ -2,7 +2,6 @@ package storeurl
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -62,14 +61,6 @@ func (u *URL) open(ctx context.Context, clients *closers) (closingStore, error) 
 		return u.openRedlock(ctx, nodes)
 	}
 	return u.openRedis(ctx, nodes[0])
-}
-
-func (u *URL) openEtcd(context.Context, *tls.Config, *closers) (closingStore, error) {
-	return nil, errors.ErrUnsupported
-}
-
-func (u *URL) openZooKeeper(context.Context, *tls.Config) (closingStore, error) {
-	return nil, errors.ErrUnsupported
 }
 
 type closers []io.Closer

@@ -35,10 +35,8 @@ var parameters = map[string]parameter{
 	"sentinel_username": {[]Kind{Sentinel}, func(u *URL, v string) error { u.sentinelLogin.user = v; return nil }},
 	"sentinel_password": {[]Kind{Sentinel}, func(u *URL, v string) error { u.sentinelLogin.password = v; return nil }},
 
-	"max_ttl":       {[]Kind{Redlock}, func(u *URL, v string) error { return duration(&u.MaxTTL, v) }},
+	"max_ttl":       {[]Kind{Redlock}, func(u *URL, v string) error { return duration(&u.maxTTL, v) }},
 	"node_password": {[]Kind{Redlock}, func(u *URL, v string) error { u.nodePasswords = append(u.nodePasswords, v); return nil }},
-
-	"session_timeout": {[]Kind{ZooKeeper}, func(u *URL, v string) error { return duration(&u.SessionTimeout, v) }},
 
 	"tls":         {anyServer, (*URL).setTLS},
 	"ca_file":     {anyServer, func(u *URL, v string) error { u.tls.ca = v; return nil }},

@@ -3,11 +3,11 @@ package storeurl
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/pawl-go/pawl/core/redisstore"
+	"github.com/pawl-go/pawl/core/redlock"
 )
 
 // RedisClients returns new clients for a URL on Redis: one for each node of
@@ -63,6 +63,16 @@ func (u *URL) openRedis(ctx context.Context, client redis.UniversalClient) (clos
 	return redisstore.New(ctx, client, opts...)
 }
 
-func (u *URL) openRedlock(context.Context, []redis.UniversalClient) (closingStore, error) {
-	return nil, errors.ErrUnsupported
+func (u *URL) openRedlock(ctx context.Context, nodes []redis.UniversalClient) (closingStore, error) {
+	var opts []redlock.Option
+	if u.Prefix != "" {
+		opts = append(opts, redlock.Prefix(u.Prefix))
+	}
+	if u.maxTTL != 0 {
+		opts = append(opts, redlock.MaxTTL(u.maxTTL))
+	}
+	if u.AllowEviction {
+		opts = append(opts, redlock.AllowEviction())
+	}
+	return redlock.New(ctx, nodes, opts...)
 }

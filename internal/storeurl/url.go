@@ -8,6 +8,7 @@
 package storeurl
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -17,6 +18,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/pawl-go/pawl/core"
 )
 
 // A Kind is a store and its topology. Its value is its usual scheme.
@@ -57,18 +60,17 @@ var defaultPorts = map[Kind]string{
 // A URL says which store to open. Spellings of one URL give equal values, and a
 // zero field leaves the store's default.
 type URL struct {
-	Kind           Kind
-	Addrs          []string // each host:port
-	Prefix         string
-	Acks           *int
-	AllowEviction  bool
-	MaxTTL         time.Duration // Redlock's
-	SessionTimeout time.Duration // ZooKeeper's
+	Kind          Kind
+	Addrs         []string // each host:port
+	Prefix        string
+	Acks          *int
+	AllowEviction bool
 
 	login, sentinelLogin login
 	nodePasswords        []string // for Redlock, in the order of Addrs
 	primary              string   // its name among the Sentinels
 	db, protocol         int
+	maxTTL               time.Duration
 	tls                  tlsFiles
 }
 
@@ -85,6 +87,10 @@ func Parse(raw string) (*URL, error) {
 
 // String names the store for people. It leaves out credentials and options.
 func (u *URL) String() string { return string(u.Kind) + "://" + strings.Join(u.Addrs, ",") }
+
+// TTL returns the default lease on this store: [core.DefaultTTL], unless Redlock
+// allows less.
+func (u *URL) TTL() time.Duration { return min(cmp.Or(u.maxTTL, core.DefaultTTL), core.DefaultTTL) }
 
 // parse splits raw by hand, because net/url refuses a list of hosts and quotes
 // its input in errors.

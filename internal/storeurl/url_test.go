@@ -36,15 +36,15 @@ var spellings = []struct {
 	{URL{Kind: Cluster, Addrs: []string{"[::1]:7000", "[::2]:6379"}, tls: tlsFiles{on: true}}, []string{
 		"rediss+cluster://[::1]:7000,[::2]", "redis-cluster://[::1]:7000,[::2]:6379/0?tls",
 	}},
-	{URL{Kind: Redlock, Addrs: []string{"a:6379", "b:6379", "c:6379"}, MaxTTL: time.Minute, nodePasswords: []string{"x", "y", "x"}}, []string{
+	{URL{Kind: Redlock, Addrs: []string{"a:6379", "b:6379", "c:6379"}, maxTTL: time.Minute, nodePasswords: []string{"x", "y", "x"}}, []string{
 		"redlock://a,b,c?max_ttl=1m&node_password=x&node_password=y&node_password=x",
 		"redlock://a,b,c/0?node_password=x&MaxTTL=60s&node_password=y&node_password=x",
 	}},
 	{URL{Kind: Etcd, Addrs: []string{"e:2379"}, Prefix: "/a/b", login: login{"u", "p"}}, []string{
 		"etcd://u:p@e/a/b", "etcd://u:p@e:2379//a/b/", "etcd://u:p@e?prefix=/a/b", "etcd://u:p@e?prefix=a/b/",
 	}},
-	{URL{Kind: ZooKeeper, Addrs: []string{"z:2181"}, Prefix: "/locks", SessionTimeout: 4 * time.Second}, []string{
-		"zk://z/locks?session_timeout=4s", "zookeeper://z:2181?prefix=locks&session-timeout=4000ms",
+	{URL{Kind: ZooKeeper, Addrs: []string{"z:2181"}, Prefix: "/locks"}, []string{
+		"zk://z/locks", "zookeeper://z:2181?prefix=locks",
 	}},
 }
 
