@@ -115,6 +115,9 @@ func (c Claim) firstKey() string {
 }
 
 func claimOf(parts []part) Claim {
+	if len(parts) == 1 {
+		return Claim{parts: parts}
+	}
 	slices.SortFunc(parts, func(a, b part) int {
 		return cmp.Or(strings.Compare(a.key, b.key), cmp.Compare(a.limit, b.limit))
 	})

@@ -166,9 +166,9 @@ func (e *entry) run(c call) {
 }
 
 // send makes a prepared call, without Locker.mu.
-func (e *entry) send(ctx context.Context, c call) (status Status, err error) {
-	ctx, cancel := context.WithDeadline(ctx, c.sent.Add(storeTimeout))
-	defer cancel()
+func (e *entry) send(parent context.Context, c call) (status Status, err error) {
+	ctx := &callContext{parent: parent, sent: c.sent}
+	defer ctx.finish()
 	if store := e.line.locker.store; c.first {
 		status, err = store.Acquire(ctx, c.Entry, e.notify)
 	} else {

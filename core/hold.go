@@ -19,8 +19,9 @@ type hold struct {
 	locker  *Locker
 	cfg     *config
 	claim   Claim
-	outer   *hold    // the innermost hold that was open in the caller's context
-	tickets []ticket // one for each key, in order
+	outer   *hold     // the innermost hold that was open in the caller's context
+	tickets []ticket  // one for each key, in order
+	only    [1]ticket // saves the usual claim an allocation
 	began   time.Time
 
 	unlockOnce   sync.Once
@@ -37,7 +38,10 @@ type hold struct {
 }
 
 func newHold(ctx context.Context, l *Locker, cfg *config, c Claim) *hold {
-	h := &hold{locker: l, cfg: cfg, claim: c, outer: holdIn(ctx).innermostOpen(), tickets: make([]ticket, len(c.parts))}
+	h := &hold{locker: l, cfg: cfg, claim: c, outer: holdIn(ctx).innermostOpen()}
+	if h.tickets = h.only[:]; len(c.parts) != 1 {
+		h.tickets = make([]ticket, len(c.parts))
+	}
 	for i, p := range c.parts {
 		h.tickets[i] = ticket{part: p, hold: h, outer: h.outer.find(p.key, l.store)}
 	}

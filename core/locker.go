@@ -9,10 +9,6 @@ import (
 	"time"
 )
 
-// storeTimeout bounds each call to a store, so that a silent store shows as an
-// outage whatever its client's own timeouts are.
-const storeTimeout = 2 * time.Second
-
 // lastID numbers the entries and marks of all Lockers, which may share a store.
 var lastID atomic.Uint64
 

@@ -64,7 +64,7 @@ func (e *entry) abandon() {
 func (e *entry) releaseInBackground() {
 	l, entry := e.line.locker, e.describe()
 	go func() {
-		_ = e.release(entry, 0) // release has reported it, and will retry
+		_ = e.release(entry, time.Now(), 0) // release has reported it, and will retry
 		close(e.gone)
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -73,9 +73,9 @@ func (e *entry) releaseInBackground() {
 }
 
 // release removes the entry from the store, without Locker.mu.
-func (e *entry) release(entry Entry, attempt int) error {
-	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
-	defer cancel()
+func (e *entry) release(entry Entry, now time.Time, attempt int) error {
+	ctx := &callContext{parent: context.Background(), sent: now}
+	defer ctx.finish()
 	err := e.line.locker.store.Release(ctx, entry)
 	if err == nil || endsEntry(err) {
 		return err
@@ -84,7 +84,7 @@ func (e *entry) release(entry Entry, attempt int) error {
 		e.report(e.cfg, EventReleaseFailed, err) // a retired entry's cfg no longer changes
 	}
 	if attempt < releaseRetries && !refused(err) {
-		time.AfterFunc(entry.TTL>>(releaseRetries+1-attempt), func() { _ = e.release(entry, attempt+1) })
+		time.AfterFunc(entry.TTL>>(releaseRetries+1-attempt), func() { _ = e.release(entry, time.Now(), attempt+1) })
 	}
 	return err
 }

@@ -23,7 +23,7 @@ func prefixOf(u *storeurl.URL) string { return strings.TrimSuffix(cmp.Or(u.Prefi
 
 func rights(u *storeurl.URL, db int) []right {
 	prefix := prefixOf(u)
-	key, channel := prefix+":{00}:lock:k", prefix+":wake:p"
+	key, channel := prefix+":{00}:lock:k", prefix+":{00}:wake:p"
 	var all []right
 	add := func(without string, calls ...[]string) {
 		for _, call := range calls {

@@ -75,3 +75,9 @@ func harness(tb testing.TB, server *rig.Redis, protocol int) storetest.Harness {
 		},
 	}
 }
+
+func BenchmarkQueue(b *testing.B) {
+	h := harness(b, sharedServer(b), 3)
+	h.LongLease = time.Hour
+	storetest.BenchmarkQueue(b, h)
+}

@@ -18,6 +18,7 @@ const (
 	kindMark  = "mark:"
 	kindState = "state"
 	kindProbe = "probe"
+	kindWake  = "wake:" // a channel, named after a process
 )
 
 // A keyspace names Redis keys: prefix:{shard}:kind:name. The tag comes before
@@ -39,11 +40,17 @@ func newKeyspace(prefix string) (keyspace, error) {
 	return k, nil
 }
 
-func shardOf(name string) int { return int(crc32.ChecksumIEEE([]byte(name)) % shards) }
+// shardOf is the name's CRC-32, modulo shards. hash/crc32 would copy the name to
+// the heap.
+func shardOf(name string) int {
+	crc := ^uint32(0)
+	for i := range len(name) {
+		crc = crc32.IEEETable[byte(crc)^name[i]] ^ crc>>8
+	}
+	return int(^crc % shards)
+}
 
 func (k *keyspace) key(shard int, kind, name string) string { return k.tags[shard] + kind + name }
-
-func (k *keyspace) channel(process string) string { return k.prefix + "wake:" + process }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 

@@ -3,12 +3,16 @@ package redisx
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pawl-go/pawl/core"
 )
@@ -21,11 +25,11 @@ const (
 	forbiddenDelay   = 30 * time.Second
 )
 
-// listen keeps a subscription to this Store's channel until Close. Waiters poll
-// while there is none.
+// listen keeps this Store's channels subscribed until Close. Waiters poll while
+// any is not.
 func (s *Store) listen() {
 	for delay := resubscribeDelay; ; delay = min(2*delay, quietTime/4) {
-		err := s.receive()
+		err := s.receiveAll()
 		if s.subscribed.Swap(false) {
 			delay = resubscribeDelay
 			s.notifyAll(nil, core.Notice{})
@@ -43,20 +47,65 @@ func (s *Store) listen() {
 	}
 }
 
+// receiveAll listens to each zone on its own primary, until a subscription fails
+// or a zone moves. Any node of a cluster would pass the messages on, but by way
+// of the cluster's bus, which can hold one back for 40 ms.
+func (s *Store) receiveAll() error {
+	channels, err := s.channelsByNode()
+	if err != nil {
+		return err
+	}
+	var pending atomic.Int64
+	pending.Store(int64(len(s.zones)))
+	confirmed := func() {
+		if pending.Add(-1) == 0 {
+			s.subscribed.Store(true)
+			s.notifyAll(nil, core.Notice{}) // for what was missed in the gap
+		}
+	}
+
+	group, ctx := errgroup.WithContext(s.life)
+	for n, names := range channels {
+		group.Go(func() error { return s.receive(ctx, n.client, names, confirmed) })
+	}
+	for s.cluster != nil && ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-time.After(quietTime):
+			if now, _ := s.channelsByNode(); !maps.EqualFunc(now, channels, slices.Equal) {
+				group.Go(func() error { return errors.New("a zone has moved") })
+			}
+		}
+	}
+	return group.Wait()
+}
+
+func (s *Store) channelsByNode() (map[*node][]string, error) {
+	channels := make(map[*node][]string)
+	for shard, z := range s.zones {
+		n, err := s.nodeFor(s.life, z)
+		if err != nil {
+			return nil, err
+		}
+		channels[n] = append(channels[n], s.keys.key(shard, kindWake, s.process))
+	}
+	return channels, nil
+}
+
 // receive runs one subscription. It reads for itself because go-redis's channels
 // hide a refusal, and do not notice a connection that has gone silent.
-func (s *Store) receive() error {
-	sub := s.client.Subscribe(s.life, s.keys.channel(s.process))
+func (s *Store) receive(ctx context.Context, client redis.UniversalClient, channels []string, confirmed func()) error {
+	sub := client.Subscribe(ctx, channels...)
 	closeSub := func() { _ = sub.Close() } // interrupts the read
 	defer closeSub()
-	defer context.AfterFunc(s.life, closeSub)()
+	defer context.AfterFunc(ctx, closeSub)()
 
 	for pinged := false; ; {
-		received, err := sub.ReceiveTimeout(s.life, quietTime)
+		received, err := sub.ReceiveTimeout(ctx, quietTime)
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded) && !pinged:
 			pinged = true
-			if err := sub.Ping(s.life); err != nil {
+			if err := sub.Ping(ctx); err != nil {
 				return err
 			}
 			continue
@@ -66,8 +115,7 @@ func (s *Store) receive() error {
 		pinged = false
 		switch m := received.(type) {
 		case *redis.Subscription:
-			s.subscribed.Store(true)
-			s.notifyAll(nil, core.Notice{}) // for what was missed in the gap
+			confirmed()
 		case *redis.Message:
 			s.dispatch(m.Payload)
 		}

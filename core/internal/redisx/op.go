@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,9 @@ import (
 
 	"github.com/pawl-go/pawl/core"
 )
+
+// cancelDelay is how late a caller may notice that its context has ended.
+const cancelDelay = 20 * time.Millisecond
 
 // An opKind is the letter by which the script knows an operation.
 type opKind byte
@@ -62,6 +66,8 @@ type op struct {
 	call *Call // set for a voter's op, which no goroutine waits for
 }
 
+var spareOps = sync.Pool{New: func() any { return &op{done: make(chan struct{}, 1)} }}
+
 type result struct {
 	word     string // empty if the op took the fast path and granted nothing
 	number   int64
@@ -73,12 +79,9 @@ type result struct {
 
 func (s *Store) newOp(kind opKind, keyKind, name string) *op {
 	shard := shardOf(name)
-	return &op{
-		kind: kind,
-		zone: s.zones[shard%len(s.zones)],
-		key:  s.keys.key(shard, keyKind, name),
-		done: make(chan struct{}, 1),
-	}
+	o, _ := spareOps.Get().(*op)
+	o.kind, o.zone, o.key = kind, s.zones[shard%len(s.zones)], s.keys.key(shard, keyKind, name)
+	return o
 }
 
 func pingOp(z *zone) *op { return &op{kind: opPing, zone: z, done: make(chan struct{}, 1)} }
@@ -107,12 +110,17 @@ func entryText(process string, e core.Entry, more ...int64) string {
 	return string(append(append(b, ' '), e.Holder...))
 }
 
-// do runs o, and returns its result.
+// do runs o, which must not be used again, and returns its result.
 func (s *Store) do(ctx context.Context, o *op) (result, error) {
 	if err := s.start(ctx, o); err != nil {
 		return result{}, err
 	}
-	return s.finish(ctx, o)
+	r, err := s.finish(ctx, o)
+	if err == nil { // else a lane may still have it
+		*o = op{done: o.done}
+		spareOps.Put(o)
+	}
+	return r, err
 }
 
 // doAll runs ops side by side, and leaves their results in them.
@@ -147,14 +155,8 @@ func (s *Store) start(ctx context.Context, o *op) error {
 func (s *Store) finish(ctx context.Context, o *op) (result, error) {
 	var failure error
 	for try, pause := 0, 5*time.Millisecond; ; try++ {
-		select {
-		case <-o.done:
-		case <-ctx.Done():
-			// go-redis would not give up on a silent server for many seconds.
-			if o.over.CompareAndSwap(false, true) {
-				return result{}, s.gaveUp(ctx, o, failure)
-			}
-			<-o.done
+		if !s.await(ctx, o) {
+			return result{}, s.gaveUp(ctx, o, failure)
 		}
 		switch failure = o.err; {
 		case failure == nil && o.result.word != wordAgain:
@@ -176,6 +178,41 @@ func (s *Store) finish(ctx context.Context, o *op) (result, error) {
 			return result{}, err
 		}
 	}
+}
+
+// await reports whether o was delivered before ctx ended. go-redis itself would
+// not give up on a silent server for many seconds.
+func (s *Store) await(ctx context.Context, o *op) bool {
+	// Watching a context costs a timer, which most ops are too quick to need.
+	select {
+	case <-o.done:
+		return true
+	case <-s.soon():
+	}
+	select {
+	case <-o.done:
+		return true
+	case <-ctx.Done():
+	}
+	if o.over.CompareAndSwap(false, true) {
+		return false
+	}
+	<-o.done
+	return true
+}
+
+// soon returns a channel that is closed within cancelDelay. Callers share it.
+func (s *Store) soon() <-chan struct{} {
+	if shared := s.nextTick.Load(); shared != nil {
+		return *shared
+	}
+	tick := make(chan struct{})
+	s.nextTick.Store(&tick)
+	time.AfterFunc(cancelDelay, func() {
+		s.nextTick.CompareAndSwap(&tick, nil)
+		close(tick)
+	})
+	return tick
 }
 
 // gaveUp names the cause of a timeout, if the server's last batch showed one.

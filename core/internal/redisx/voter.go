@@ -26,7 +26,7 @@ const (
 )
 
 var (
-	voterProgram = joinLua("1_state.lua", "voter/1_*", "2_fast.lua", "voter/[23]_*", "3_probe.lua", "voter/4_*", "5_reply.lua")
+	voterProgram = joinLua("1_state.lua", "voter/1_*", "2_fast.lua", "voter/2_*", "3_notify.lua", "3_probe.lua", "voter/[34]_*", "5_reply.lua")
 
 	errUnchecked = errors.New("it has not answered yet")
 )

@@ -122,10 +122,7 @@ local function run(letter, key, text)
   if q.changed then save(q) end
   for _, e in ipairs(q.notices) do
     if e.id ~= want.id then
-      -- An id is "process.number". Without the right to publish, waiters poll.
-      local process, number = e.id:match('^(.*)%.(.*)$')
-      redis.pcall('PUBLISH', KEYS[1]:match('^[^{]*') .. 'wake:' .. process,
-        format('%s %.0f', number, e.broken == 0 and e.grant or 0))
+      tell(e.id, e.broken == 0 and e.grant or 0)
     end
   end
   return word, value

@@ -9,6 +9,7 @@
 -- free, and it is kept for that one. Ranks come from the clients, so all servers
 -- choose alike, and the vote does not split.
 
+local BROKEN, FREE = 0, 1 -- the news that an entry can be told
 local MAX_WAITERS = 32 -- the rest get in as these leave
 local PLACE_TIME = 1000 -- ms for which a waiter's place outlasts its last attempt
 
@@ -52,12 +53,6 @@ local function save(lock)
   else
     call('DEL', lock.key)
   end
-end
-
--- Sends "entry free" to the owner's process. Without the right to, waiters poll.
-local function tell(owner, is_free)
-  local process, entry = owner:match('^(.*)%.(.*)$')
-  redis.pcall('PUBLISH', KEYS[1]:match('^[^{]*') .. 'wake:' .. process, entry .. (is_free and ' 1' or ' 0'))
 end
 
 local function leave(lock, want)
@@ -152,7 +147,7 @@ local function release(lock, want, letter)
   local waited = leave(lock, want)
   if letter == 'u' then wait(lock, want) end
   save(lock)
-  if (held or waited) and not lock.holder and lock.waiters[1] then tell(lock.waiters[1][1], true) end
+  if (held or waited) and not lock.holder and lock.waiters[1] then tell(lock.waiters[1][1], FREE) end
   return held and 'done' or 'gone', 0
 end
 
@@ -163,7 +158,7 @@ local function break_hold(lock, want)
   end
   lock.broken = 1
   save(lock)
-  tell(holder.owner, false)
+  tell(holder.owner, BROKEN)
   return 'done', 0
 end
 
