@@ -64,7 +64,7 @@ func (c crowd) run(clients []client, d time.Duration) (sample, error) {
 	}
 	run := runs.Add(1) // new keys, in case a cancelled caller left a lock behind
 	for i := range keys {
-		keys[i].key = fmt.Sprintf("run%d/sku/%d", run, i)
+		keys[i].key = fmt.Sprintf("run%d-sku-%d", run, i)
 	}
 
 	ctx, cancel := context.WithCancel(context.Background())

@@ -69,7 +69,7 @@ func run(out io.Writer, s settings) error {
 
 	var outcomes []outcome
 	ran := false
-	for _, l := range slices.Concat(redisLoads(), storeLoads()) {
+	for _, l := range slices.Concat(redisLoads(), storeLoads(), adapterLoads(), taskLoads(), saleLoads()) {
 		if s.loads.MatchString(l.name) {
 			o := l.measure(servers, s)
 			o.print(out)
@@ -81,6 +81,10 @@ func run(out io.Writer, s settings) error {
 			c.print(out)
 			ran = true
 		}
+	}
+	if title := "1,000 cron jobs due each second, 3 replicas"; s.loads.MatchString(title) {
+		printCronBurst(out, title)
+		ran = true
 	}
 	if !ran {
 		return fmt.Errorf("no load matches %q", s.loads)
