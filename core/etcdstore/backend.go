@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -52,17 +53,22 @@ func namesInOrder(path string, kvs []*mvccpb.KeyValue) []string {
 	slices.SortFunc(kvs, func(a, b *mvccpb.KeyValue) int { return cmp.Compare(a.CreateRevision, b.CreateRevision) })
 	names := make([]string, len(kvs))
 	for i, kv := range kvs {
-		names[i] = string(kv.Key[len(path):])
+		names[i] = nodeName(string(kv.Key[len(path):]), kv.CreateRevision)
 	}
 	return names
 }
 
+// nodeName tells apart the entries that one etcd key has stood for.
+func nodeName(base string, created int64) string { return base + "@" + strconv.FormatInt(created, 10) }
+
+func baseOf(name string) string { return name[:strings.LastIndexByte(name, '@')] }
+
 func (b *backend) Read(ctx context.Context, key, name string) (queue.Node, error) {
-	resp, err := b.get(ctx, b.queuePath(key)+name)
+	resp, err := b.get(ctx, b.queuePath(key)+baseOf(name))
 	if err != nil {
 		return queue.Node{}, err
 	}
-	if len(resp.Kvs) == 0 {
+	if len(resp.Kvs) == 0 || nodeName(baseOf(name), resp.Kvs[0].CreateRevision) != name {
 		return queue.Node{}, core.ErrLost
 	}
 	kv := resp.Kvs[0]
@@ -70,7 +76,7 @@ func (b *backend) Read(ctx context.Context, key, name string) (queue.Node, error
 }
 
 func (b *backend) Update(ctx context.Context, key string, n queue.Node) (bool, error) {
-	return b.swap(ctx, b.queuePath(key)+n.Name, n.Version, n.Data, clientv3.WithIgnoreLease())
+	return b.swap(ctx, b.queuePath(key)+baseOf(n.Name), n.Version, n.Data, clientv3.WithIgnoreLease())
 }
 
 func (b *backend) Keys(ctx context.Context, prefix string) iter.Seq2[[]string, error] {

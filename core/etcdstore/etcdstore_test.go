@@ -62,6 +62,46 @@ func TestJoinThatLandsAfterItsReleaseAddsNothing(t *testing.T) {
 	}
 }
 
+func TestDeleteThatLandsLateSparesTheNextEntry(t *testing.T) {
+	t.Parallel()
+	var calls atomic.Int32
+	var late func(context.Context) error
+	client := intercept(t, func(send func(context.Context) error) error {
+		if calls.Add(1) == 2 {
+			late = send
+			return rpctypes.ErrGRPCTimeout
+		}
+		return send(context.Background())
+	})
+	store := open(t, client, queuetest.NewPrefix())
+	queuetest.Join(t, store, "key", 1, queuetest.Long).Release()
+	next := queuetest.Join(t, store, "key", 1, queuetest.Long)
+	must(t, late(t.Context()))
+	_, err := store.Renew(t.Context(), next.Entry)
+	must(t, err)
+}
+
+func TestKeyThatIsUsedAgainAddsNothingToEtcdsIndex(t *testing.T) {
+	t.Parallel()
+	prefix, client := queuetest.NewPrefix(), dial(t, server(t))
+	store, paths := open(t, client, prefix), map[string]bool{}
+	holder := queuetest.Join(t, store, "key", 1, queuetest.Long)
+	for range 20 {
+		next := queuetest.Join(t, store, "key", 1, queuetest.Long)
+		resp, err := client.Get(t.Context(), prefix+"/v1/keys/", clientv3.WithPrefix())
+		must(t, err)
+		for _, kv := range resp.Kvs {
+			paths[string(kv.Key)] = true
+		}
+		holder.Release()
+		next.AwaitGrant()
+		holder = next
+	}
+	if len(paths) != 2 {
+		t.Errorf("a queue of two has used %d etcd keys", len(paths))
+	}
+}
+
 func TestFreeKeyCostsOneWriteToLockAndOneToUnlock(t *testing.T) {
 	t.Parallel()
 	var writes atomic.Int32
@@ -180,7 +220,7 @@ func TestStoredFormatIsVersion1(t *testing.T) {
 	t.Parallel()
 	prefix, client := queuetest.NewPrefix(), dial(t, server(t))
 	_, err := client.Txn(t.Context()).Then(
-		clientv3.OpPut(prefix+"/v1/keys/sku%2F42/3_ID-1_", `{"holder":"web%201","since_ms":1,"lease_ms":2000,"place":5,"queued":4,"broken":true}`),
+		clientv3.OpPut(prefix+"/v1/keys/sku%2F42/3_7a-0-0", `{"holder":"web%201","since_ms":1,"lease_ms":2000,"place":5,"queued":4,"broken":true}`),
 		clientv3.OpPut(prefix+"/v1/marks/%2Etick", `{"value":"9","previous":"8","call":"ID-2"}`),
 	).Commit()
 	must(t, err)

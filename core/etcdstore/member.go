@@ -3,70 +3,55 @@ package etcdstore
 import (
 	"context"
 	"fmt"
-	"strings"
+	"sync"
 	"sync/atomic"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/pawl-go/pawl/core"
 	"github.com/pawl-go/pawl/core/internal/queue"
 )
 
-// A member is one entry's key.
+// A member is one entry's etcd key.
 type member struct {
 	*session
-	key, name   string
-	dir         string
+	key, base   string
+	slot        int
+	reader      bool
 	barrierPath string
 	barrier     *atomic.Int64
 
-	joined     atomic.Bool
-	unanswered atomic.Int32 // joins that may yet be applied
-	deletes    atomic.Int32
+	mu         sync.Mutex
+	joined     bool
+	unanswered int // joins that may yet be applied
+	deletes    int // that were sent
+	left       bool
 }
 
-func (s *session) Member(key, name string) queue.Member {
+func (s *session) Member(key string, limit int) queue.Member {
+	generation, slot := s.slots.take(key)
 	i := int(s.members.Add(1) % uint32(len(s.barriers)))
 	return &member{
-		session: s, key: key, name: name, dir: s.queuePath(key),
+		session: s, key: key, slot: slot, reader: limit == core.Unlimited,
+		base:        queue.NodeName(fmt.Sprintf("%x-%d-%d", int64(s.lease), generation, slot), limit),
 		barrierPath: fmt.Sprintf("%sbarriers/%x/%d", s.root, int64(s.lease), i), barrier: &s.barriers[i],
 	}
 }
 
 func (m *member) Join(ctx context.Context, data []byte, ifEmpty bool) (queue.Node, []string, error) {
-	// Only its rivals are listed at first, so that a reader costs the same
-	// however many others there are.
-	path, rivalsEnd := m.dir+m.name, clientv3.GetPrefixRangeEnd(m.dir)
-	reader := strings.HasPrefix(m.name, queue.Reader)
-	if reader {
-		rivalsEnd = m.dir + queue.Reader
-	}
-	conditions := []clientv3.Cmp{writtenAt(path, 0)}
-	if ifEmpty {
-		conditions = append(conditions, writtenAt(m.dir, 0).WithRange(rivalsEnd))
-	}
-	put := clientv3.OpPut(path, string(data), clientv3.WithLease(m.lease))
-	list := clientv3.OpGet(m.dir, clientv3.WithRange(rivalsEnd), clientv3.WithKeysOnly())
 	for {
-		resp, err := persist(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-			m.unanswered.Add(1)
-			return m.client.Txn(ctx).If(append(conditions, writtenAt(m.barrierPath, m.barrier.Load()))...).
-				Then(put, list).Else(clientv3.OpGet(path), list, clientv3.OpGet(m.barrierPath)).Commit()
-		})
+		resp, err := persist(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) { return m.sendJoin(ctx, data, ifEmpty) })
 		if err != nil {
 			return queue.Node{}, nil, sessionError(err)
 		}
-		m.unanswered.Add(-1)
 		found := func(op int) []*mvccpb.KeyValue { return resp.Responses[op].GetResponseRange().GetKvs() }
-
 		var node queue.Node
 		switch {
 		case resp.Succeeded:
-			node = queue.Node{Name: m.name, Created: resp.Header.Revision}
-			m.joined.Store(true)
+			node.Created = resp.Header.Revision
 		case len(found(0)) > 0:
-			node = queue.Node{Name: m.name, Created: found(0)[0].CreateRevision}
-			m.joined.Store(true)
+			node.Created = found(0)[0].CreateRevision
 		case !ifEmpty || len(found(1)) == 0:
 			var revision int64 // the barrier is gone if the lease is
 			for _, kv := range found(2) {
@@ -75,31 +60,85 @@ func (m *member) Join(ctx context.Context, data []byte, ifEmpty bool) (queue.Nod
 			m.barrier.Store(revision)
 			continue
 		}
-		switch {
-		case !reader:
-			return node, namesInOrder(m.dir, found(1)), nil
-		case len(found(1)) == 0:
-			return node, []string{m.name}, nil
+		if node.Created != 0 {
+			node.Name = nodeName(m.base, node.Created)
+		}
+		switch rivals := found(1); {
+		case !m.reader:
+			return node, namesInOrder(m.queuePath(m.key), rivals), nil
+		case len(rivals) == 0:
+			return node, []string{node.Name}, nil
 		}
 		names, err := m.Queue(ctx, m.key)
 		return node, names, err
 	}
 }
 
+// sendJoin lists only the entry's rivals, so that a reader costs the same
+// however many others there are.
+func (m *member) sendJoin(ctx context.Context, data []byte, ifEmpty bool) (*clientv3.TxnResponse, error) {
+	dir := m.queuePath(m.key)
+	path, rivalsEnd := dir+m.base, clientv3.GetPrefixRangeEnd(dir)
+	if m.reader {
+		rivalsEnd = dir + queue.Reader
+	}
+	conditions := []clientv3.Cmp{writtenAt(path, 0), writtenAt(m.barrierPath, m.barrier.Load())}
+	if ifEmpty {
+		conditions = append(conditions, writtenAt(dir, 0).WithRange(rivalsEnd))
+	}
+	list := clientv3.OpGet(dir, clientv3.WithRange(rivalsEnd), clientv3.WithKeysOnly())
+
+	m.mu.Lock()
+	leaving := m.left || m.deletes > 0
+	m.unanswered++
+	m.mu.Unlock()
+	if leaving {
+		return nil, core.ErrLost
+	}
+	resp, err := m.client.Txn(ctx).If(conditions...).
+		Then(clientv3.OpPut(path, string(data), clientv3.WithLease(m.lease)), list).
+		Else(clientv3.OpGet(path), list, clientv3.OpGet(m.barrierPath)).Commit()
+	if err == nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.unanswered--
+		m.joined = m.joined || resp.Succeeded
+	}
+	return resp, err
+}
+
 func (m *member) Leave(ctx context.Context) (missing bool, err error) {
-	path := m.dir + m.name
-	if m.unanswered.Load() > 0 {
-		_, err := persist(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-			return m.client.Txn(ctx).Then(clientv3.OpPut(m.barrierPath, "", clientv3.WithLease(m.lease)), clientv3.OpDelete(path)).Commit()
-		})
+	missing, err = persist(ctx, m.sendLeave)
+	if err != nil {
 		return false, sessionError(err)
 	}
-	if !m.joined.Load() {
-		return false, nil
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	repeated := m.deletes > 1
+	if !m.left {
+		m.left = true
+		m.slots.free(m.key, m.slot, repeated)
 	}
-	resp, err := persist(ctx, func(ctx context.Context) (*clientv3.DeleteResponse, error) {
-		m.deletes.Add(1)
-		return m.client.Delete(ctx, path)
-	})
-	return err == nil && resp.Deleted == 0 && m.deletes.Load() == 1, err
+	return missing && !repeated, nil
+}
+
+func (m *member) sendLeave(ctx context.Context) (missing bool, err error) {
+	m.mu.Lock()
+	unsure := m.unanswered > 0
+	needed := !m.left && (m.joined || unsure) // once it has left, the etcd key may be another's
+	if needed {
+		m.deletes++
+	}
+	m.mu.Unlock()
+
+	path := m.queuePath(m.key) + m.base
+	switch {
+	case !needed:
+		return false, nil
+	case unsure:
+		_, err := m.client.Txn(ctx).Then(clientv3.OpPut(m.barrierPath, "", clientv3.WithLease(m.lease)), clientv3.OpDelete(path)).Commit()
+		return false, err
+	}
+	resp, err := m.client.Delete(ctx, path)
+	return err == nil && resp.Deleted == 0, err
 }

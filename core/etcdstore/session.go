@@ -28,6 +28,8 @@ type session struct {
 	// try again. These are their revisions.
 	barriers [64]atomic.Int64
 	members  atomic.Uint32
+
+	slots slots
 }
 
 func (b *backend) Open(ctx context.Context, timeout time.Duration) (queue.Session, error) {
@@ -66,7 +68,7 @@ func (s *session) Beat(ctx context.Context) (time.Time, error) {
 // Watch starts from the present. From a past revision, the server would take up
 // to 100 ms to catch up.
 func (s *session) Watch(ctx context.Context, key, name string, fire func()) error {
-	events := s.client.Watch(clientv3.WithRequireLeader(ctx), s.queuePath(key)+name, clientv3.WithCreatedNotify())
+	events := s.client.Watch(clientv3.WithRequireLeader(ctx), s.queuePath(key)+baseOf(name), clientv3.WithCreatedNotify())
 	if first := <-events; !first.Created || first.Err() != nil {
 		return errors.Join(errors.New("etcd set no watch"), first.Err(), ctx.Err())
 	}

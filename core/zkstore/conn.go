@@ -70,7 +70,7 @@ func (b *backend) connect(timeout time.Duration, expired error) (*conn, error) {
 		if socket != nil {
 			_ = socket.Close()
 		}
-		for range events { //nolint:revive // closed by the client's last goroutine
+		for range events { // closed by the client's last goroutine
 		}
 		b.conns.Delete(c)
 		close(c.closed)

@@ -20,7 +20,7 @@ var errExhausted = errors.New("the key's sequence numbers are used up until its 
 type member struct {
 	conn   *conn
 	key    string
-	prefix string // of the node's name
+	prefix string // of the node's name; random, so that search can find it
 
 	// mu is held across requests, so that Leave follows a Join whose caller has gone.
 	mu      sync.Mutex

@@ -2,6 +2,7 @@ package zkstore
 
 import (
 	"context"
+	"crypto/rand"
 	"slices"
 	"sync"
 	"time"
@@ -72,8 +73,8 @@ func (s *session) Beat(ctx context.Context) (time.Time, error) {
 	})
 }
 
-func (s *session) Member(key, name string) queue.Member {
-	return &member{conn: s.conn, key: key, prefix: name}
+func (s *session) Member(key string, limit int) queue.Member {
+	return &member{conn: s.conn, key: key, prefix: queue.NodeName(rand.Text()[:20], limit) + "_"}
 }
 
 func (s *session) Close() {

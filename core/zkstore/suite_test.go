@@ -51,7 +51,7 @@ func TestSessions(t *testing.T) {
 	admin := dial(t, server(t))
 	queuetest.Run(t, queuetest.Harness{
 		Server:   server,
-		Ensemble: func(tb rig.TB) *rig.Ensemble { return rig.StartZooKeeper(tb, 3) },
+		Ensemble: func(tb rig.TB) *rig.Ensemble { return rig.StartZooKeeper(tb, 3, rig.EnsembleSettings("initLimit=30")) },
 		Open: func(tb testing.TB, prefix string, addrs ...string) core.Store {
 			return openAll(tb, addrs, Prefix(prefix))
 		},

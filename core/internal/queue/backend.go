@@ -74,8 +74,9 @@ type Session interface {
 	// Beat keeps the session alive, and returns a time until which it is sure
 	// to last. Calls may overlap.
 	Beat(ctx context.Context) (until time.Time, err error)
-	// Member prepares an entry whose node's name will start with name.
-	Member(key, name string) Member
+	// Member prepares an entry. Its node's name starts with a [NodeName], and is
+	// never that of another node.
+	Member(key string, limit int) Member
 	// Watch returns once it is watching an entry. Unless ctx ends first, fire is
 	// called once: when the entry changes or goes, or the watch fails. It must
 	// not block. What happened before Watch returned may be missed.

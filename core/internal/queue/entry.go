@@ -45,10 +45,9 @@ type entry struct {
 // queue already shows that it cannot hold.
 func (e *entry) join(ctx context.Context, want core.Entry) (Node, []string, error) {
 	s := e.session.store
-	name := nodeName(s.unique(e.id), want.Limit)
 	s.mu.Lock()
 	if e.member == nil {
-		e.member = e.session.Member(e.key, name)
+		e.member = e.session.Member(e.key, want.Limit)
 	}
 	member, since := e.member, e.since
 	s.unlock()
@@ -61,7 +60,7 @@ func (e *entry) join(ctx context.Context, want core.Entry) (Node, []string, erro
 		Queued: want.Queued,
 	})
 	node, names, err := member.Join(ctx, data, want.Try)
-	if err != nil || node.Name != "" || !orderOf(append(names, name)).holds(len(names)) {
+	if err != nil || node.Name != "" || !orderOf(append(names, NodeName("", want.Limit))).holds(len(names)) {
 		return node, names, err
 	}
 	return member.Join(ctx, data, false)

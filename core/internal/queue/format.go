@@ -38,12 +38,13 @@ func decode(encoded string) (string, bool) {
 // they sort before it.
 const Reader = "shared_"
 
-// nodeName carries the limit, so that a list of names tells who holds.
-func nodeName(id string, limit int) string {
+// NodeName returns the start of a node's name. It carries the limit, so that a
+// list of names tells who holds.
+func NodeName(id string, limit int) string {
 	if limit == core.Unlimited {
-		return Reader + id + "_"
+		return Reader + id
 	}
-	return strconv.Itoa(limit) + "_" + id + "_"
+	return strconv.Itoa(limit) + "_" + id
 }
 
 // limitOf takes a node that it cannot parse for exclusive, which is safe.

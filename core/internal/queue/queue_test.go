@@ -46,7 +46,7 @@ func TestNoWaiterHoldsUntilABlockerHasGone(t *testing.T) {
 	for n := range 1 << (2 * length) {
 		names := make([]string, length)
 		for i := range names {
-			names[i] = nodeName(strconv.Itoa(i), limits[n>>(2*i)&3])
+			names[i] = NodeName(strconv.Itoa(i), limits[n>>(2*i)&3])
 		}
 		o := orderOf(names)
 		for p, name := range names {

@@ -48,14 +48,14 @@ type beat struct {
 // timeoutFor rounds ttl down to one of a few steps, so that TTLs that were
 // computed from deadlines do not each get a session.
 func timeoutFor(ttl, unit time.Duration) time.Duration {
-	scale := time.Millisecond
-	for ttl/scale >= 100 {
+	scale := int64(time.Millisecond)
+	for int64(ttl)/scale >= 100 {
 		scale *= 10
 	}
 	timeout := ttl
-	for _, step := range []time.Duration{10, 12, 15, 18, 20, 25, 30, 36, 40, 45, 50, 60, 70, 80, 90} {
-		if step*scale <= ttl {
-			timeout = step * scale
+	for _, step := range []int64{10, 12, 15, 18, 20, 25, 30, 36, 40, 45, 50, 60, 70, 80, 90} {
+		if d := time.Duration(step * scale); d <= ttl {
+			timeout = d
 		}
 	}
 	return max(timeout.Truncate(unit), unit)

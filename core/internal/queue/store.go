@@ -27,7 +27,7 @@ const maxGrant = 1<<53 - 1
 // Store is a [core.Store] on a [Backend].
 type Store struct {
 	backend  Backend
-	identity string
+	identity string          // tells its marks' IDs from those of other stores
 	open     context.Context // ends at Close
 	shut     context.CancelFunc
 
@@ -183,7 +183,7 @@ func (s *Store) Release(ctx context.Context, want core.Entry) error {
 
 // Raise implements [core.Store].
 func (s *Store) Raise(ctx context.Context, m core.Mark) (int64, error) {
-	for call := s.unique(m.ID); ; {
+	for call := s.identity + "-" + strconv.FormatUint(m.ID, 10); ; {
 		if err := s.usable(ctx); err != nil {
 			return 0, err
 		}
@@ -209,9 +209,6 @@ func (s *Store) Raise(ctx context.Context, m core.Mark) (int64, error) {
 		}
 	}
 }
-
-// unique makes an ID of this process one that no other process has.
-func (s *Store) unique(id uint64) string { return s.identity + "-" + strconv.FormatUint(id, 10) }
 
 func (s *Store) usable(ctx context.Context) error {
 	if s.open.Err() != nil {
