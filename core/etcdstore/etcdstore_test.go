@@ -3,7 +3,9 @@ package etcdstore_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,6 +15,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
 	"github.com/pawl-go/pawl/core"
@@ -21,12 +24,12 @@ import (
 	"github.com/pawl-go/pawl/internal/rig"
 )
 
-// intercept returns a client whose transactions and deletes go through hook.
+// intercept returns a client whose transactions go through hook.
 func intercept(t *testing.T, hook func(send func(context.Context) error) error) *clientv3.Client {
 	return dialWith(t, clientv3.Config{Endpoints: []string{server(t)}, DialOptions: []grpc.DialOption{
 		grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 			send := func(ctx context.Context) error { return invoke(ctx, method, request, reply, cc, opts...) }
-			if strings.HasSuffix(method, "/Txn") || strings.HasSuffix(method, "/DeleteRange") {
+			if strings.HasSuffix(method, "/Txn") {
 				return hook(send)
 			}
 			return send(ctx)
@@ -99,6 +102,26 @@ func TestKeyThatIsUsedAgainAddsNothingToEtcdsIndex(t *testing.T) {
 	}
 	if len(paths) != 2 {
 		t.Errorf("a queue of two has used %d etcd keys", len(paths))
+	}
+}
+
+func TestEntriesThatJoinTogetherHaveGrantsOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	store := open(t, dial(t, server(t)), queuetest.NewPrefix())
+	queuetest.Join(t, store, "key", core.Unlimited, queuetest.Long)
+	entries := make([]*queuetest.Entry, 200)
+	var joins errgroup.Group
+	for i := range entries {
+		entries[i] = queuetest.NewEntry(t, store, strconv.Itoa(i%3), core.Unlimited, queuetest.Long)
+		joins.Go(func() error { return entries[i].Acquire(t.Context()) })
+	}
+	must(t, joins.Wait())
+	seen := map[string]bool{}
+	for _, e := range entries {
+		seen[fmt.Sprint(e.Key, " ", e.Status.Grant)] = true
+	}
+	if len(seen) != len(entries) {
+		t.Errorf("%d entries have %d grants", len(entries), len(seen))
 	}
 }
 

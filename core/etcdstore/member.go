@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -41,7 +42,7 @@ func (s *session) Member(key string, limit int) queue.Member {
 
 func (m *member) Join(ctx context.Context, data []byte, ifEmpty bool) (queue.Node, []string, error) {
 	for {
-		resp, err := persist(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) { return m.sendJoin(ctx, data, ifEmpty) })
+		resp, err := persist(ctx, func(ctx context.Context) (*pb.TxnResponse, error) { return m.sendJoin(ctx, data, ifEmpty) })
 		if err != nil {
 			return queue.Node{}, nil, sessionError(err)
 		}
@@ -76,7 +77,7 @@ func (m *member) Join(ctx context.Context, data []byte, ifEmpty bool) (queue.Nod
 
 // sendJoin lists only the entry's rivals, so that a reader costs the same
 // however many others there are.
-func (m *member) sendJoin(ctx context.Context, data []byte, ifEmpty bool) (*clientv3.TxnResponse, error) {
+func (m *member) sendJoin(ctx context.Context, data []byte, ifEmpty bool) (*pb.TxnResponse, error) {
 	dir := m.queuePath(m.key)
 	path, rivalsEnd := dir+m.base, clientv3.GetPrefixRangeEnd(dir)
 	if m.reader {
@@ -95,16 +96,19 @@ func (m *member) sendJoin(ctx context.Context, data []byte, ifEmpty bool) (*clie
 	if leaving {
 		return nil, core.ErrLost
 	}
-	resp, err := m.client.Txn(ctx).If(conditions...).
-		Then(clientv3.OpPut(path, string(data), clientv3.WithLease(m.lease)), list).
-		Else(clientv3.OpGet(path), list, clientv3.OpGet(m.barrierPath)).Commit()
-	if err == nil {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.unanswered--
-		m.joined = m.joined || resp.Succeeded
+	result, revision, err := m.write(ctx, m.key, clientv3.OpTxn(conditions,
+		[]clientv3.Op{clientv3.OpPut(path, string(data), clientv3.WithLease(m.lease)), list},
+		[]clientv3.Op{clientv3.OpGet(path), list, clientv3.OpGet(m.barrierPath)}))
+	if err != nil {
+		return nil, err
 	}
-	return resp, err
+	resp := result.GetResponseTxn()
+	resp.Header = &pb.ResponseHeader{Revision: revision} // a nested transaction has none of its own
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.unanswered--
+	m.joined = m.joined || resp.Succeeded
+	return resp, nil
 }
 
 func (m *member) Leave(ctx context.Context) (missing bool, err error) {
@@ -139,6 +143,6 @@ func (m *member) sendLeave(ctx context.Context) (missing bool, err error) {
 		_, err := m.client.Txn(ctx).Then(clientv3.OpPut(m.barrierPath, "", clientv3.WithLease(m.lease)), clientv3.OpDelete(path)).Commit()
 		return false, err
 	}
-	resp, err := m.client.Delete(ctx, path)
-	return err == nil && resp.Deleted == 0, err
+	result, _, err := m.write(ctx, m.key, clientv3.OpDelete(path))
+	return err == nil && result.GetResponseDeleteRange().GetDeleted() == 0, err
 }

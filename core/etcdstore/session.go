@@ -29,7 +29,8 @@ type session struct {
 	barriers [64]atomic.Int64
 	members  atomic.Uint32
 
-	slots slots
+	slots   slots
+	batcher batcher
 }
 
 func (b *backend) Open(ctx context.Context, timeout time.Duration) (queue.Session, error) {

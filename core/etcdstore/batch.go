@@ -1,0 +1,88 @@
+package etcdstore
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"sync"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/pawl-go/pawl/core/internal/queue"
+)
+
+// maxBatch is well under the server's default limit of 128 operations.
+const maxBatch = 32
+
+// A batcher lets writes that are ready at the same moment share a transaction.
+// No write waits for a timer or for another's reply, so a slow one holds up none.
+type batcher struct {
+	mu      sync.Mutex
+	open    *batch
+	callers int
+}
+
+// A batch has at most one write for each key, since they all get one revision,
+// and that orders the key's queue.
+type batch struct {
+	keys []string
+	ops  []clientv3.Op
+	done chan struct{}
+	resp *clientv3.TxnResponse
+	err  error
+}
+
+// write applies op, which concerns only key, and returns its result and revision.
+// After an error it may still be applied.
+func (s *session) write(ctx context.Context, key string, op clientv3.Op) (*pb.ResponseOp, int64, error) {
+	w := &s.batcher
+	w.mu.Lock()
+	b := w.open
+	first := b == nil || len(b.ops) == maxBatch || slices.Contains(b.keys, key)
+	if first {
+		b = &batch{done: make(chan struct{})}
+	}
+	i := len(b.ops)
+	b.keys, b.ops = append(b.keys, key), append(b.ops, op)
+	if w.callers++; first && w.callers > 1 {
+		w.open = b
+		w.mu.Unlock()
+		runtime.Gosched() // for the goroutines that are ready to run
+		w.mu.Lock()
+		if w.open == b {
+			w.open = nil
+		}
+	}
+	alone := first && len(b.ops) == 1
+	w.mu.Unlock()
+	defer func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.callers--
+	}()
+
+	if alone {
+		s.commit(ctx, b)
+	} else if first {
+		go func() { // one caller's cancellation must not fail the others
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queue.CallTimeout)
+			defer cancel()
+			s.commit(ctx, b)
+		}()
+	}
+	select {
+	case <-b.done:
+	case <-ctx.Done():
+		return nil, 0, ctx.Err()
+	}
+	if b.err != nil {
+		return nil, 0, b.err
+	}
+	return b.resp.Responses[i], b.resp.Header.Revision, nil
+}
+
+func (s *session) commit(ctx context.Context, b *batch) {
+	b.resp, b.err = s.client.Txn(ctx).Then(b.ops...).Commit()
+	close(b.done)
+}
