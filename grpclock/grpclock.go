@@ -16,10 +16,11 @@ import (
 	"github.com/pawl-go/pawl/core"
 )
 
-const (
-	defaultWait       = time.Second
-	defaultRetryAfter = 100 * time.Millisecond
-)
+// DefaultWait is how long a call waits for a busy key, unless [With] says
+// otherwise.
+const DefaultWait = time.Second
+
+const defaultRetryAfter = 100 * time.Millisecond
 
 // An Option adjusts a server interceptor.
 type Option func(*config)
@@ -30,7 +31,7 @@ type config struct {
 }
 
 // With sets the options of each lock. They override the interceptor's own: a
-// [core.Wait] of one second, and the full method as [core.Name].
+// [core.Wait] of [DefaultWait], and the full method as [core.Name].
 func With(opts ...core.Option) Option {
 	return func(c *config) { c.lock = append(c.lock, opts...) }
 }
@@ -77,7 +78,7 @@ func newInterceptor(l *core.Locker, claim ClaimFunc, opts []Option) *interceptor
 	if l == nil || claim == nil {
 		panic("grpclock: an interceptor needs a Locker and a ClaimFunc")
 	}
-	c := config{lock: []core.Option{core.Wait(defaultWait)}, retryAfter: defaultRetryAfter}
+	c := config{lock: []core.Option{core.Wait(DefaultWait)}, retryAfter: defaultRetryAfter}
 	for _, opt := range opts {
 		opt(&c)
 	}

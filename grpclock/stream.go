@@ -2,7 +2,6 @@ package grpclock
 
 import (
 	"context"
-	"errors"
 	"reflect"
 	"sync"
 	"sync/atomic"
@@ -61,13 +60,14 @@ type hold struct {
 }
 
 func (h *hold) err() error {
-	if h.lease.Err() == nil {
-		return nil
+	ended := h.lease.Err() != nil // read first, so that a loss never passes for an unlock
+	if loss := core.Lost(h.ctx); loss != nil {
+		return lost(loss)
 	}
-	if cause := context.Cause(h.lease); errors.Is(cause, core.ErrLost) {
-		return lost(cause)
+	if ended {
+		return errFinished
 	}
-	return errFinished
+	return nil
 }
 
 func (s *stream) lock(req any) error {
