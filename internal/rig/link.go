@@ -14,7 +14,7 @@ type link struct {
 	client net.Conn
 	ctx    context.Context // ends when the link is cut
 	cancel context.CancelFunc
-	edit   func([]byte) []byte // may be nil
+	tweaks
 
 	mu         sync.Mutex
 	drop       *drop // its request has gone to the server
@@ -37,7 +37,7 @@ func (l *link) serve(target string) {
 	if !l.awaitFlow(requests) {
 		return
 	}
-	server, err := new(net.Dialer).DialContext(l.ctx, "tcp", target)
+	server, err := l.dial(target)
 	if err != nil {
 		return
 	}
@@ -52,6 +52,15 @@ func (l *link) serve(target string) {
 	<-l.ctx.Done()
 	_ = server.Close()
 	pumps.Wait()
+}
+
+func (l *link) dial(target string) (net.Conn, error) {
+	for giveUp := time.Now().Add(l.redialFor); ; time.Sleep(10 * time.Millisecond) {
+		server, err := new(net.Dialer).DialContext(l.ctx, "tcp", target)
+		if err == nil || l.ctx.Err() != nil || !time.Now().Before(giveUp) {
+			return server, err
+		}
+	}
 }
 
 func (l *link) read(dir direction, from net.Conn, inFlight chan<- chunk) {

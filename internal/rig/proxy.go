@@ -24,7 +24,7 @@ type Proxy struct {
 	stalls   [2]chan struct{} // by direction; closed and cleared by Resume
 	drop     *drop            // waits for its request
 	links    map[*link]struct{}
-	edit     func([]byte) []byte
+	tweaks   tweaks
 }
 
 type direction int
@@ -159,11 +159,16 @@ func (p *Proxy) Conns() int {
 	return len(p.links)
 }
 
-// editRequests passes what new connections send through edit.
-func (p *Proxy) editRequests(edit func([]byte) []byte) {
+// tweaks fit a proxy to the links between ZooKeeper's members.
+type tweaks struct {
+	edit      func([]byte) []byte // changes what clients send; may be nil
+	redialFor time.Duration       // how long the server may take to listen
+}
+
+func (p *Proxy) tweak(t tweaks) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.edit = edit
+	p.tweaks = t
 }
 
 func (p *Proxy) accept(listener net.Listener) {
@@ -179,7 +184,7 @@ func (p *Proxy) accept(listener net.Listener) {
 		if p.listener != listener {
 			l.cut()
 		}
-		l.edit = p.edit
+		l.tweaks = p.tweaks
 		target := p.target
 		p.mu.Unlock()
 		p.workers.Go(func() {

@@ -83,9 +83,12 @@ func zooKeeperPeers(e *Ensemble) []string {
 		for from, peer := range e.Members {
 			quorum, election := quorumAddr, electionAddrs[to]
 			if peer != m {
-				link := e.link(peer, m, election)
-				electionLinks[pair{from, to}] = link
-				quorum, election = e.link(peer, m, quorum).Addr, link.Addr
+				quorumLink, electionLink := e.link(peer, m, quorum), e.link(peer, m, election)
+				// A follower may dial before its new leader listens. It would retry a
+				// refusal, but a proxy's accept and close spoils the election.
+				quorumLink.tweak(tweaks{redialFor: 3 * time.Second})
+				electionLinks[pair{from, to}] = electionLink
+				quorum, election = quorumLink.Addr, electionLink.Addr
 			}
 			lists[from] += fmt.Sprintf("server.%d=%s:%s\n", to+1, quorum, portOf(election))
 		}
@@ -96,7 +99,7 @@ func zooKeeperPeers(e *Ensemble) []string {
 	for p, link := range electionLinks {
 		own := []byte(":" + portOf(electionAddrs[p.from]))
 		callBack := []byte(":" + portOf(electionLinks[pair{p.to, p.from}].Addr))
-		link.editRequests(func(data []byte) []byte { return bytes.ReplaceAll(data, own, callBack) })
+		link.tweak(tweaks{edit: func(data []byte) []byte { return bytes.ReplaceAll(data, own, callBack) }})
 	}
 	return lists
 }
