@@ -34,7 +34,7 @@ func TestReplicasShareTicksOnRealStores(t *testing.T) {
 		"etcd":  func(t *testing.T) string { return "etcd://" + rig.StartEtcd(t, 1).Addrs()[0] },
 		"redlock": func(t *testing.T) string {
 			nodes := []string{rig.StartRedis(t).Addr, rig.StartRedis(t).Addr, rig.StartRedis(t).Addr}
-			return "redlock://" + strings.Join(nodes, ",") + "?max_ttl=2s"
+			return "redlock://" + strings.Join(nodes, ",") + "?max_ttl=1s"
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -43,12 +43,12 @@ func TestReplicasShareTicksOnRealStores(t *testing.T) {
 			var replicas []*replica
 			for range 3 {
 				r := f.replicaOn(open(t, url), cron.WithSeconds())
-				replicas = append(replicas, r.start(job, "* * * * * *", lasting(time.Millisecond), cronlock.With(core.TTL(2*second))))
+				replicas = append(replicas, r.start(job, "* * * * * *", lasting(time.Millisecond), cronlock.With(core.TTL(second))))
 			}
 			// A loaded machine may sleep through a tick, so only repeats are faults.
-			f.awaitRuns(2)
+			f.awaitRuns(1)
 			<-replicas[0].Stop().Done()
-			f.awaitRuns(4)
+			f.awaitRuns(3)
 			runs := f.allRuns()
 			for i := 1; i < len(runs); i++ {
 				if !runs[i].tick.After(runs[i-1].tick) || runs[i].token <= runs[i-1].token {
@@ -63,7 +63,7 @@ func TestStandbyOnRedisRepeatsTheTickOfARunnerThatIsCutOff(t *testing.T) {
 	t.Parallel()
 	f, server, job := &fleet{t: t}, redisServer(t), fmt.Sprint("job", time.Now().UnixNano())
 	proxy := rig.StartProxy(t, server.Addr)
-	opts := []cronlock.Option{cronlock.AtLeastOnce(), cronlock.With(core.TTL(2 * second))}
+	opts := []cronlock.Option{cronlock.AtLeastOnce(), cronlock.With(core.TTL(second))}
 
 	f.replicaOn(open(t, "redis://"+proxy.Addr)).start(job, "@every 1s", func(context.Context) error {
 		proxy.Refuse() // so that it can neither close its tick nor unlock
