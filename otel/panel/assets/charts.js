@@ -1,12 +1,17 @@
 // Draws the charts as SVG, and formats their figures.
 
-const margin = { left: 48, right: 4, top: 8, bottom: 20 };
+const margin = { left: 54, right: 4, top: 8, bottom: 20 };
 
 export const count = (n) => n.toLocaleString("en");
 
 export function duration(seconds) {
-  const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"], [1e-3, "ms"]];
-  const [size, unit] = units.find(([size]) => seconds >= size * 0.9995) ?? [1e-6, "µs"];
+  const whole = Math.round(seconds);
+  if (whole >= 60) {
+    const parts = [[whole / 86400, "d"], [(whole / 3600) % 24, "h"], [(whole / 60) % 60, "min"], [whole % 60, "s"]];
+    const largest = parts.findIndex(([n]) => n >= 1);
+    return parts.slice(largest, largest + 2).filter(([n]) => n >= 1).map(([n, unit]) => `${Math.floor(n)} ${unit}`).join(" ");
+  }
+  const [size, unit] = [[1, "s"], [1e-3, "ms"]].find(([size]) => seconds >= size * 0.9995) ?? [1e-6, "µs"];
   return seconds > 0 ? `${Number((seconds / size).toPrecision(3))} ${unit}` : "0";
 }
 
@@ -26,13 +31,25 @@ function roundUp(value) {
   return magnitude * [1, 2, 4, 6, 8, 10].find((step) => step * magnitude >= value * 0.9999);
 }
 
-// Clears svg, draws its grid from 0 to top, and returns its scales.
-function frame(svg, top, format) {
+// An axis has ticks from bottom to top, and places a value between 0 and 1.
+export const linearAxis = (top, format) => ({ ticks: [0, top / 2, top], place: (value) => value / top, format });
+
+// Waits span decades, and a linear axis would flatten the median.
+export function logAxis(values, format) {
+  const powers = values.filter((value) => value > 0).map(Math.log10);
+  const high = powers.length ? Math.ceil(Math.max(...powers)) : 0;
+  const low = Math.max(high - 6, Math.min(high - 2, ...powers.map(Math.floor)));
+  const ticks = Array.from({ length: high - low + 1 }, (_, i) => 10 ** (low + i));
+  return { ticks, place: (value) => Math.max(0, (Math.log10(value) - low) / (high - low)), format };
+}
+
+// Clears svg, draws its grid, and returns its scales.
+function frame(svg, { ticks, place, format }) {
   svg.replaceChildren();
   const { width, height } = svg.getBoundingClientRect();
   const x = (share) => margin.left + share * (width - margin.left - margin.right);
-  const y = (value) => margin.top + (1 - value / top) * (height - margin.top - margin.bottom);
-  for (const value of [0, top / 2, top]) {
+  const y = (value) => margin.top + (1 - place(value)) * (height - margin.top - margin.bottom);
+  for (const value of ticks) {
     add(svg, "line", { class: "grid", x1: x(0), x2: x(1), y1: y(value), y2: y(value) });
     add(svg, "text", { x: x(0) - 8, y: y(value) + 4, "text-anchor": "end" }, format(value));
   }
@@ -52,9 +69,9 @@ function runs(values) {
 }
 
 // Draws series of one value a second, the last of which is now.
-export function lineChart(svg, series, { top, format }) {
-  top ??= roundUp(Math.max(1e-4, ...series.flatMap((s) => s.values)));
-  const { x, y, label } = frame(svg, top, format);
+export function lineChart(svg, series, axis) {
+  const { x, y, label } = frame(svg, axis);
+  const top = axis.ticks.at(-1);
   const length = series[0].values.length;
   const span = Math.max(60, Math.ceil(length / 60) * 60);
   const at = (i) => x(1 - (length - 1 - i) / span);
@@ -70,7 +87,7 @@ export function lineChart(svg, series, { top, format }) {
   const width = at(1) - at(0);
   for (const [i] of runs(series[0].values).flat()) {
     const spot = add(svg, "rect", { class: "spot", x: at(i) - width / 2, y: y(top), width, height: y(0) - y(top) });
-    add(spot, "title", {}, `${length - i} s ago: ${series.map((s) => `${s.name} ${format(s.values[i])}`).join(", ")}`);
+    add(spot, "title", {}, `${length - i} s ago: ${series.map((s) => `${s.name} ${axis.format(s.values[i])}`).join(", ")}`);
   }
 }
 
@@ -82,7 +99,7 @@ export function barChart(svg, all) {
   const start = Math.max(0, first - padding);
   const bars = all.slice(start, last + padding + 1);
   const compact = new Intl.NumberFormat("en", { notation: "compact" }).format;
-  const { x, y, label } = frame(svg, roundUp(Math.max(2, ...bars.map((bar) => bar.count))), compact);
+  const { x, y, label } = frame(svg, linearAxis(roundUp(Math.max(2, ...bars.map((bar) => bar.count))), compact));
   const width = x(1 / bars.length) - x(0);
   const labelEvery = Math.ceil(52 / width);
   bars.forEach((bar, i) => {

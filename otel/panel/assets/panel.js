@@ -2,7 +2,7 @@
 // text nodes.
 
 // A static import would resolve against the folder, and the panel may be at /locks.
-const { barChart, count, duration, lineChart, percent } = await import(new URL("?get=charts.js", import.meta.url));
+const { barChart, count, duration, linearAxis, lineChart, logAxis, percent } = await import(new URL("?get=charts.js", import.meta.url));
 
 const $ = (id) => document.getElementById(id);
 const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
@@ -50,7 +50,7 @@ function showStats() {
   $("success").textContent = calls(total) ? percent(total.acquired / calls(total)) : "–";
   $("success-note").textContent = calls(total) ? `of ${plural(calls(total), "call")}` : "no calls";
   const rates = seconds.map((s) => (calls(s) ? s.acquired / calls(s) : null));
-  lineChart($("success-chart"), [{ name: "acquired", tone: "green", values: rates }], { top: 1, format: percent });
+  lineChart($("success-chart"), [{ name: "acquired", tone: "green", values: rates }], linearAxis(1, percent));
   showLegend("outcomes", [
     [total.acquired, "acquired", "green"], [total.busy, "busy", "amber"],
     [total.unavailable, "unavailable", "red"], [total.other, "cancelled or invalid", "grey"],
@@ -60,7 +60,7 @@ function showStats() {
   lineChart($("wait-chart"), [
     { name: "99th percentile", tone: "amber", values: seconds.map((s) => s.wait?.p99 ?? null) },
     { name: "median", tone: "blue", values: seconds.map((s) => s.wait?.p50 ?? null) },
-  ], { format: duration });
+  ], logAxis(seconds.flatMap((s) => Object.values(s.wait ?? {})), duration));
 
   showQuantiles("hold", hold);
   barChart($("hold-chart"), holdBars);
