@@ -29,7 +29,8 @@ const (
 // backend is the [queue.Backend] of etcd. All its reads are linearizable.
 type backend struct {
 	client *clientv3.Client
-	root   string // ends in a slash
+	root   string  // ends in a slash
+	reads  batcher // apart from writes, since a transaction that only reads is not logged
 }
 
 func (b *backend) queuePath(key string) string { return b.root + "keys/" + key + "/" }
@@ -64,14 +65,18 @@ func nodeName(base string, created int64) string { return base + "@" + strconv.F
 func baseOf(name string) string { return name[:strings.LastIndexByte(name, '@')] }
 
 func (b *backend) Read(ctx context.Context, key, name string) (queue.Node, error) {
-	resp, err := b.get(ctx, b.queuePath(key)+baseOf(name))
+	path := b.queuePath(key) + baseOf(name)
+	kvs, err := persist(ctx, func(ctx context.Context) ([]*mvccpb.KeyValue, error) {
+		result, _, err := b.reads.do(ctx, path, clientv3.OpGet(path))
+		return result.GetResponseRange().GetKvs(), err
+	})
 	if err != nil {
 		return queue.Node{}, err
 	}
-	if len(resp.Kvs) == 0 || nodeName(baseOf(name), resp.Kvs[0].CreateRevision) != name {
+	if len(kvs) == 0 || nodeName(baseOf(name), kvs[0].CreateRevision) != name {
 		return queue.Node{}, core.ErrLost
 	}
-	kv := resp.Kvs[0]
+	kv := kvs[0]
 	return queue.Node{Name: name, Created: kv.CreateRevision, Version: kv.ModRevision, Data: kv.Value}, nil
 }
 

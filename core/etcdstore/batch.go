@@ -12,18 +12,20 @@ import (
 	"github.com/pawl-go/pawl/core/internal/queue"
 )
 
-// maxBatch is well under the server's default limit of 128 operations.
-const maxBatch = 32
+// maxBatch is under the server's default limit of 128 operations.
+const maxBatch = 64
 
-// A batcher lets writes that are ready at the same moment share a transaction.
-// No write waits for a timer or for another's reply, so a slow one holds up none.
+// A batcher lets calls that are ready at the same moment share a transaction.
+// No call waits for a timer or for another's reply, so a slow one holds up none.
 type batcher struct {
+	kv clientv3.KV
+
 	mu      sync.Mutex
 	open    *batch
 	callers int
 }
 
-// A batch has at most one write for each key, since they all get one revision,
+// A batch has at most one call for each key, since its writes all get one revision,
 // and that orders the key's queue.
 type batch struct {
 	keys []string
@@ -33,10 +35,9 @@ type batch struct {
 	err  error
 }
 
-// write applies op, which concerns only key, and returns its result and revision.
+// do applies op, which concerns only key, and returns its result and revision.
 // After an error it may still be applied.
-func (s *session) write(ctx context.Context, key string, op clientv3.Op) (*pb.ResponseOp, int64, error) {
-	w := &s.batcher
+func (w *batcher) do(ctx context.Context, key string, op clientv3.Op) (*pb.ResponseOp, int64, error) {
 	w.mu.Lock()
 	b := w.open
 	first := b == nil || len(b.ops) == maxBatch || slices.Contains(b.keys, key)
@@ -63,12 +64,12 @@ func (s *session) write(ctx context.Context, key string, op clientv3.Op) (*pb.Re
 	}()
 
 	if alone {
-		s.commit(ctx, b)
+		w.commit(ctx, b)
 	} else if first {
 		go func() { // one caller's cancellation must not fail the others
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queue.CallTimeout)
 			defer cancel()
-			s.commit(ctx, b)
+			w.commit(ctx, b)
 		}()
 	}
 	select {
@@ -82,7 +83,7 @@ func (s *session) write(ctx context.Context, key string, op clientv3.Op) (*pb.Re
 	return b.resp.Responses[i], b.resp.Header.Revision, nil
 }
 
-func (s *session) commit(ctx context.Context, b *batch) {
-	b.resp, b.err = s.client.Txn(ctx).Then(b.ops...).Commit()
+func (w *batcher) commit(ctx context.Context, b *batch) {
+	b.resp, b.err = w.kv.Txn(ctx).Then(b.ops...).Commit()
 	close(b.done)
 }

@@ -46,7 +46,7 @@ func New(ctx context.Context, client *clientv3.Client, opts ...Option) (*Store, 
 	if client == nil {
 		return nil, errors.New("etcdstore: the client is nil")
 	}
-	b := &backend{client: client, root: strings.TrimRight(cfg.prefix, "/") + "/v1/"}
+	b := &backend{client: client, root: strings.TrimRight(cfg.prefix, "/") + "/v1/", reads: batcher{kv: client}}
 
 	// A client connects only when it is first used.
 	ctx, cancel := context.WithTimeout(ctx, queue.CallTimeout)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -24,12 +23,12 @@ import (
 	"github.com/pawl-go/pawl/internal/rig"
 )
 
-// intercept returns a client whose transactions go through hook.
+// intercept returns a client whose writes go through hook.
 func intercept(t *testing.T, hook func(send func(context.Context) error) error) *clientv3.Client {
 	return dialWith(t, clientv3.Config{Endpoints: []string{server(t)}, DialOptions: []grpc.DialOption{
 		grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 			send := func(ctx context.Context) error { return invoke(ctx, method, request, reply, cc, opts...) }
-			if strings.HasSuffix(method, "/Txn") {
+			if txn, ok := request.(*pb.TxnRequest); ok && txn.Success[0].GetRequestRange() == nil {
 				return hook(send)
 			}
 			return send(ctx)

@@ -96,7 +96,7 @@ func (m *member) sendJoin(ctx context.Context, data []byte, ifEmpty bool) (*pb.T
 	if leaving {
 		return nil, core.ErrLost
 	}
-	result, revision, err := m.write(ctx, m.key, clientv3.OpTxn(conditions,
+	result, revision, err := m.writes.do(ctx, m.key, clientv3.OpTxn(conditions,
 		[]clientv3.Op{clientv3.OpPut(path, string(data), clientv3.WithLease(m.lease)), list},
 		[]clientv3.Op{clientv3.OpGet(path), list, clientv3.OpGet(m.barrierPath)}))
 	if err != nil {
@@ -143,6 +143,6 @@ func (m *member) sendLeave(ctx context.Context) (missing bool, err error) {
 		_, err := m.client.Txn(ctx).Then(clientv3.OpPut(m.barrierPath, "", clientv3.WithLease(m.lease)), clientv3.OpDelete(path)).Commit()
 		return false, err
 	}
-	result, _, err := m.write(ctx, m.key, clientv3.OpDelete(path))
+	result, _, err := m.writes.do(ctx, m.key, clientv3.OpDelete(path))
 	return err == nil && result.GetResponseDeleteRange().GetDeleted() == 0, err
 }

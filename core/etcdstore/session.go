@@ -29,8 +29,8 @@ type session struct {
 	barriers [64]atomic.Int64
 	members  atomic.Uint32
 
-	slots   slots
-	batcher batcher
+	slots  slots
+	writes batcher
 }
 
 func (b *backend) Open(ctx context.Context, timeout time.Duration) (queue.Session, error) {
@@ -38,7 +38,7 @@ func (b *backend) Open(ctx context.Context, timeout time.Duration) (queue.Sessio
 	if err != nil {
 		return nil, err
 	}
-	return &session{backend: b, lease: granted.ID, timeout: time.Duration(granted.TTL) * time.Second}, nil
+	return &session{backend: b, lease: granted.ID, timeout: time.Duration(granted.TTL) * time.Second, writes: batcher{kv: b.client}}, nil
 }
 
 func (s *session) Timeout() time.Duration { return s.timeout }

@@ -20,6 +20,10 @@ import (
 // attempt to connect.
 const electionWait = 1500 * time.Millisecond
 
+// maxCalls bounds a conn's calls in flight. The server answers in order, so a
+// backlog would hold up the heartbeat, for callers who may have given up.
+const maxCalls = 128
+
 // A conn is one ZooKeeper session, over any number of sockets. Left to itself
 // the client would replace an expired session, and run queued calls in the new
 // one. A conn ends instead.
@@ -32,6 +36,7 @@ type conn struct {
 	expired error         // the cause of an end that was not asked for
 	closed  chan struct{} // closed once the client's goroutines are gone
 	isSetUp atomic.Bool
+	calls   chan struct{} // a place for each in flight
 
 	mu        sync.Mutex
 	socket    *socket
@@ -49,6 +54,7 @@ type conn struct {
 func (b *backend) connect(timeout time.Duration, expired error) (*conn, error) {
 	c := &conn{
 		layout: b.layout, cfg: b.cfg, expired: expired, timeout: timeout, lost: time.Now(),
+		calls:  make(chan struct{}, maxCalls),
 		closed: make(chan struct{}), changed: make(chan struct{}), watches: make(map[string]*nodeWatch),
 	}
 	c.life, c.end = context.WithCancelCause(context.Background())
@@ -162,7 +168,12 @@ func (c *conn) awaitServer(ctx context.Context) error {
 
 // call runs op, which uses the client, and repeats it if the socket breaks. The
 // client takes no context, so op may run on after call has returned.
-func call[R any](ctx context.Context, c *conn, op func() (R, error)) (none R, err error) {
+func call[R any](ctx context.Context, c *conn, op func() (R, error)) (R, error) {
+	return callWithin(ctx, c, c.calls, op)
+}
+
+// callWithin is call, with a place in calls taken for as long as op runs.
+func callWithin[R any](ctx context.Context, c *conn, calls chan struct{}, op func() (R, error)) (none R, err error) {
 	type outcome struct {
 		result R
 		err    error
@@ -171,9 +182,15 @@ func call[R any](ctx context.Context, c *conn, op func() (R, error)) (none R, er
 		if err := c.awaitServer(ctx); err != nil {
 			return none, err
 		}
+		select {
+		case calls <- struct{}{}:
+		case <-ctx.Done():
+			return none, ctx.Err()
+		}
 		done := make(chan outcome, 1)
 		go func() {
 			result, err := op()
+			<-calls
 			done <- outcome{result, err}
 		}()
 		select {

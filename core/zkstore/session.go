@@ -13,6 +13,7 @@ import (
 // A session is a conn that owns entries.
 type session struct {
 	*conn
+	beats chan struct{} // in place of calls, so that they wait behind none
 
 	touchMu sync.Mutex
 	touches []touch // that the leader may not have heard of yet
@@ -30,7 +31,7 @@ func (b *backend) Open(ctx context.Context, timeout time.Duration) (queue.Sessio
 		c.end(err)
 		return nil, err
 	}
-	return &session{conn: c}, nil
+	return &session{conn: c, beats: make(chan struct{}, maxCalls)}, nil
 }
 
 func (s *session) Timeout() time.Duration {
@@ -46,7 +47,7 @@ func (s *session) Timeout() time.Duration {
 // the follower has answered a ping that it got after any touch a quarter of a
 // timeout older, and when the second returns, that answer has arrived.
 func (s *session) Beat(ctx context.Context) (time.Time, error) {
-	return call(ctx, s.conn, func() (time.Time, error) {
+	return callWithin(ctx, s.conn, s.beats, func() (time.Time, error) {
 		s.mu.Lock()
 		heard := s.greeted
 		s.mu.Unlock()
