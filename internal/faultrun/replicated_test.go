@@ -3,6 +3,7 @@
 package faultrun
 
 import (
+	"context"
 	"fmt"
 	"hash/crc32"
 	"net"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/pawl-go/pawl/internal/rig"
 )
@@ -52,8 +55,8 @@ func (p pair) faults() []fault {
 			failOver(b, primary)
 		}},
 		{"stop the primary", func(_ *run, b *blow) { b.freeze(p.primary(b).Process) }},
-		{"flush the primary", func(_ *run, b *blow) {
-			p.primary(b).Do("EVAL", "return redis.pcall('FLUSHALL') and 1", 0) // it may just have been demoted
+		{"flush the primary", func(r *run, b *blow) {
+			rig.Await(r, "a flush", func() error { return send(p.primary(b), "FLUSHALL").Err() })
 			time.Sleep(b.span)
 		}},
 	}
@@ -76,15 +79,15 @@ func startSentinel(t *testing.T) topology {
 		mend: func() {
 			rig.Await(t, "a replica", func() error {
 				primary := s.Primary()
+				host, port, _ := net.SplitHostPort(primary.Addr)
 				for _, sentinel := range s.Sentinels {
-					view := fmt.Sprint(sentinel.Do("SENTINEL", "MASTER", s.Name).Val())
-					if _, port, _ := net.SplitHostPort(primary.Addr); !strings.Contains(view, " port "+port+" ") || !strings.Contains(view, " flags master ") {
+					view := ask(sentinel, "SENTINEL", "MASTER", s.Name)
+					if !strings.Contains(view, " port "+port+" ") || !strings.Contains(view, " flags master ") {
 						return fmt.Errorf("a Sentinel sees %s", view)
 					}
 				}
 				// The Sentinels would take ten seconds to demote an old primary.
-				host, port, _ := net.SplitHostPort(primary.Addr)
-				other(primary).Do("REPLICAOF", host, port)
+				ask(other(primary), "REPLICAOF", host, port)
 				return streaming(primary)
 			})
 			time.Sleep(noticeTime)
@@ -92,8 +95,24 @@ func startSentinel(t *testing.T) topology {
 	}
 }
 
+// send is for a server that may refuse, being just out of a fault or just demoted.
+func send(server *rig.Redis, args ...any) *redis.Cmd {
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, Protocol: 2, DisableIdentity: true, PoolSize: 1})
+	defer client.Close()
+	return client.Do(context.Background(), args...)
+}
+
+// ask returns the reply, or the error, as text.
+func ask(server *rig.Redis, args ...any) string {
+	reply, err := send(server, args...).Result()
+	if err != nil {
+		return err.Error()
+	}
+	return fmt.Sprint(reply)
+}
+
 func streaming(primary *rig.Redis) error {
-	if info, _ := primary.Do("INFO", "replication").Text(); !strings.Contains(info, "state=online") {
+	if info := ask(primary, "INFO", "replication"); !strings.Contains(info, "state=online") {
 		return fmt.Errorf("%s has no replica:\n%s", primary.Addr, info)
 	}
 	return nil
@@ -133,7 +152,10 @@ func startCluster(t *testing.T) topology {
 func agreed(c *rig.Cluster) error {
 	var first []string
 	for _, node := range c.Nodes {
-		view, _ := node.Do("CLUSTER", "NODES").Text()
+		view := ask(node, "CLUSTER", "NODES")
+		if !strings.Contains(view, "myself") {
+			return fmt.Errorf("%s says %s", node.Addr, view)
+		}
 		var layout []string
 		for line := range strings.Lines(view) {
 			f := strings.Fields(line) // id, address, flags, primary, two times, epoch, link, slots
