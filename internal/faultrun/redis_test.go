@@ -57,9 +57,10 @@ func (r *run) rollBack(b *blow, servers ...*rig.Redis) {
 	time.Sleep(b.span)
 }
 
-// skewClock is what a server's clock leaves if it runs a minute ahead for a moment.
+// skewClock is what a clock leaves if it runs 6 s ahead for a moment. Without the
+// write-back, the fence then refuses every transfer for that long.
 const skewClock = `local state = { struct.unpack('<Bddddd', redis.call('GET', KEYS[1])) }
-state[3] = state[3] + 60e6
+state[3] = state[3] + 6e6
 return redis.call('SETRANGE', KEYS[1], 9, struct.pack('<d', state[3]))`
 
 const skewFault = "skew a clock and change the majority"
