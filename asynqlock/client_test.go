@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
 	"github.com/robfig/cron/v3"
 
 	"github.com/pawl-go/pawl/asynqlock"
@@ -74,33 +74,40 @@ func TestTaskThatMovesStillBlocksItsKey(t *testing.T) {
 	s.wantStarts("first", 1)
 }
 
+// beforeDelete runs a function just before its client deletes a task, which is
+// the only script here that names a queue's groups.
+type beforeDelete func()
+
+func (beforeDelete) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (beforeDelete) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (f beforeDelete) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if strings.Contains(fmt.Sprint(cmd.Args()), "}:groups") {
+			f()
+		}
+		return next(ctx, cmd)
+	}
+}
+
 func TestTaskThatFailedForGoodFreesItsKeyForExactlyOne(t *testing.T) {
 	s := newShop(t)
-	clients, key := []*asynqlock.Client{s.keyedClient(), s.keyedClient(), s.keyedClient()}, s.key("A")
-	s.wantEnqueue(nil)(clients[0].EnqueueWindow(t.Context(), key, time.Hour, s.task("A", "doomed", asynq.MaxRetry(0))))
+	rival, key := asynqlock.NewClient(s.rdb, s.locker(), noWait), s.key("A")
+	s.wantEnqueue(nil)(rival.EnqueueWindow(t.Context(), key, time.Hour, s.task("A", "doomed", asynq.MaxRetry(0))))
 	server := s.serveLocked(1, func(context.Context, string) error { return errBroken })
 	s.drain(1, 1)
 	server.Shutdown()
 
-	for range 10 {
-		var (
-			wg       sync.WaitGroup
-			accepted atomic.Int64
-		)
-		for i := range 6 {
-			wg.Go(func() {
-				if _, err := clients[i%3].EnqueueWindow(t.Context(), key, time.Hour, s.task("A", "again")); err == nil {
-					accepted.Add(1)
-				} else if !errors.Is(err, asynq.ErrDuplicateTask) {
-					t.Error(err)
-				}
-			})
-		}
-		wg.Wait()
-		if n, err := s.inspector.ArchiveAllPendingTasks(s.queue); accepted.Load() != 1 || n != 1 {
-			t.Fatalf("%d were accepted and %d are pending (%v), want 1", accepted.Load(), n, err)
-		}
-	}
+	// A rival that got in now would have its task deleted for the archived one.
+	var rivalErr error
+	rdb := redisServer(t).Client(t)
+	rdb.AddHook(beforeDelete(func() { _, rivalErr = rival.Enqueue(t.Context(), key, s.task("A", "rival")) }))
+	s.wantEnqueue(nil)(asynqlock.NewClient(rdb, s.locker()).EnqueueWindow(t.Context(), key, time.Hour, s.task("A", "again")))
+	s.wantEnqueue(core.ErrBusy)(nil, rivalErr)
+	s.wantEnqueue(asynq.ErrDuplicateTask)(rival.Enqueue(t.Context(), key, s.task("A", "rival")))
 }
 
 func TestWindowRefusesDuplicatesAfterASuccess(t *testing.T) {
