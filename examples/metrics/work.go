@@ -24,7 +24,7 @@ func work(ctx context.Context, locks *core.Locker) error {
 	if err != nil {
 		return err
 	}
-	defer db.Close()      //nolint:errcheck // it is in memory
+	defer db.Close()
 	db.SetMaxOpenConns(1) // each connection would be a database of its own
 	guard := sqlfence.New(db, sqlfence.SQLite)
 	if err := guard.Migrate(ctx); err != nil {

@@ -52,7 +52,7 @@ func run(ctx context.Context, url string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	defer db.Close() //nolint:errcheck // it is in memory
+	defer db.Close()
 
 	key := secret(rand.Text())
 	conn, stop, err := serve(ctx, newLedgerServer(db, key), key.dialOptions()...)

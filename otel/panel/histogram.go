@@ -13,11 +13,11 @@ const (
 // bounds are the upper bounds of a histogram's buckets. The last bucket also
 // takes whatever is longer.
 var bounds = func() (b [decades * stepsPerDecade]time.Duration) {
-	steps := [stepsPerDecade]time.Duration{100, 125, 150, 200, 250, 300, 400, 500, 600, 800}
-	unit := time.Microsecond / 100
+	steps := [stepsPerDecade]int64{100, 125, 150, 200, 250, 300, 400, 500, 600, 800}
+	unit := int64(time.Microsecond / 100)
 	for decade := range decades {
 		for i, step := range steps {
-			b[decade*stepsPerDecade+i] = step * unit
+			b[decade*stepsPerDecade+i] = time.Duration(step * unit)
 		}
 		unit *= 10
 	}

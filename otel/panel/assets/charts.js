@@ -6,7 +6,7 @@ export const count = (n) => n.toLocaleString("en");
 
 export function duration(seconds) {
   const whole = Math.round(seconds);
-  if (whole >= 60) {
+  if (whole > 100 || whole === 60) { // "100 s" fits an axis
     const parts = [[whole / 86400, "d"], [(whole / 3600) % 24, "h"], [(whole / 60) % 60, "min"], [whole % 60, "s"]];
     const largest = parts.findIndex(([n]) => n >= 1);
     return parts.slice(largest, largest + 2).filter(([n]) => n >= 1).map(([n, unit]) => `${Math.floor(n)} ${unit}`).join(" ");
