@@ -31,6 +31,18 @@ func Token(ctx context.Context, key string) (int64, bool) {
 	return token, ok
 }
 
+// Held returns the claim of the innermost hold in ctx, so that a handler can
+// fence with just what its middleware took. With no hold it returns the zero
+// Claim, which gives [ErrInvalid] when it is used.
+func Held(ctx context.Context) Claim {
+	for h := holdIn(ctx); h != nil; h = h.outer {
+		if h.hasTokens() {
+			return h.claim
+		}
+	}
+	return Claim{}
+}
+
 // Lease returns the [TTL] of the hold that [Token] finds for key. A nested hold
 // lives on the lease of the outermost. A received token has none.
 func Lease(ctx context.Context, key string) (time.Duration, bool) {

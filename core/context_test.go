@@ -176,3 +176,17 @@ func TestHeldContextPrintsItsKeysAlone(t *testing.T) {
 		equal(w, "text", fmt.Sprint(w.process().hold(key).held), `pawl.Hold(["k"])`)
 	})
 }
+
+func TestHeldIsTheClaimOfTheInnermostHold(t *testing.T) {
+	simulate(t, func(w *world) {
+		held := func(ctx context.Context) string { return fmt.Sprint(core.Held(ctx).Keys()) }
+		w.is(core.Held(context.Background()).Err(), core.ErrInvalid)
+		p := w.process()
+		outer := p.hold(key)
+		inner := p.startIn(outer.held, core.Key("b", "a")).holds()
+		equal(w, "the claim", held(inner.held), "[a b]")
+		inner.release()
+		equal(w, "the claim after unlock", held(inner.held), "[k]")
+		outer.release()
+	})
+}

@@ -70,6 +70,16 @@ func TestANewProcessWaitsForEarlierClientsToReport(t *testing.T) {
 	}
 }
 
+func TestAPauseThatHasEndedStaysEnded(t *testing.T) {
+	t.Parallel()
+	server := rig.StartRedis(t)
+	mustLock(t, newLocker(t, server.Client(t)), "k")
+	// A clock that stepped back would otherwise find itself inside New's pause.
+	if state, _ := server.Do("get", stateKey).Text(); state[17:25] != string(make([]byte, 8)) {
+		t.Fatalf("the state still has the pause's end: %q", state)
+	}
+}
+
 func TestAnyEarlierClientPausesGrantsForAHolderThatIsCutOff(t *testing.T) {
 	t.Parallel()
 	server := rig.StartRedis(t)

@@ -39,11 +39,18 @@ func TestFormatVersion1Opens(t *testing.T) {
 		"OLD.3", packed(t, "\x00OLD.4\x00", []float64{1700000000000001, now, expires}, []int32{2, 0, 0}, []byte("\x00web 2")),
 		"OLD.4", packed(t, "OLD.3\x00\x00", []float64{0, now, expires}, []int32{1, 0, 5}, []byte("\x00web 3")),
 		"#1700000000000001", "OLD.3")
+	server.Do("set", "pawl:{22}:lock:short",
+		packed(t, "\x00", []float64{expires, 10_000}, []float64{expires, now, 1700000000000002}, uint16(18), []byte(" OLD.5 1 0 0 web 4"),
+			[]float64{expires, now, 0}, uint16(18), []byte(" OLD.6 1 0 0 web 5")), "ex", 3600)
 	a := newLocker(t, server.Client(t))
 
 	plain, err := a.Inspect(t.Context(), "plain")
 	if err != nil || plain.Holding != 1 || plain.Holders[0].Holder != "web 1" || plain.Holders[0].Token != 1700000000000000*core.TurnSize {
 		t.Errorf("the plain lock reads as %+v, %v", plain, err)
+	}
+	short, err := a.Inspect(t.Context(), "short")
+	if err != nil || short.Holding != 1 || short.Waiting != 1 || short.Holders[0].Token != 1700000000000002*core.TurnSize || short.Waiters[0].Holder != "web 5" {
+		t.Errorf("the short queue reads as %+v, %v", short, err)
 	}
 	queue, err := a.Inspect(t.Context(), "queue")
 	if err != nil || queue.Holding != 1 || queue.Waiting != 1 || queue.Holders[0].Limit != 2 || queue.Waiters[0].Queued != 5 {

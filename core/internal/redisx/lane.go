@@ -1,17 +1,23 @@
 package redisx
 
 import (
+	"runtime"
 	"slices"
 	"sync"
 	"time"
 )
 
 const (
-	maxBatch    = 128 // keeps a script well under a millisecond
-	maxInFlight = 2   // one batch runs while the next is gathered and sent
-	// stallTime is how long batches may be out before another starts beside
-	// them, in case their connections are dead.
+	maxBatch = 128 // keeps a script well under a millisecond
+	// A near server gets one batch at a time, since fuller batches save more than
+	// waiting costs, until a backlog is worth a batch of its own. For a distant
+	// one, waiting is the whole cost.
+	backlog     = 32
+	farInFlight = 8
+	// stallTime is how long batches may be out before they are written off as
+	// stuck on dead connections. It doubles, a few times, as more get stuck.
 	stallTime = 100 * time.Millisecond
+	doublings = 3
 	idleTime  = time.Second
 	// purgeSize is the length from which a queue is worth clearing of given-up ops.
 	purgeSize = 1024
@@ -20,22 +26,19 @@ const (
 // A lane sends ops in batches. A lone op goes at once, and those that arrive
 // while batches are out go together. Workers start on demand.
 type lane struct {
-	send   func([]*op)
-	closed <-chan struct{}
-	wake   chan struct{} // idle workers wait here
-	// doublings is how often stallTime may double, as more batches get stuck.
-	doublings int
+	node *node
+	wake chan struct{} // idle workers wait here
 
 	mu       sync.Mutex
 	queue    []*op
-	working  int
 	starting bool // a worker is on its way to the queue
-	lastTake time.Time
+	out      int  // batches in flight, less those that are stuck
+	stuck    int
+	shift    int // rises when the batches that are out are written off
+	lastSent time.Time
 }
 
-func newLane(send func([]*op), closed <-chan struct{}) *lane {
-	return &lane{send: send, closed: closed, wake: make(chan struct{})}
-}
+func newLane(n *node) *lane { return &lane{node: n, wake: make(chan struct{})} }
 
 func (l *lane) submit(o *op) {
 	l.mu.Lock()
@@ -48,12 +51,61 @@ func (l *lane) submit(o *op) {
 	l.recruit()
 }
 
-// recruit puts one more worker on the queue, if it may have one. l.mu is held.
+// unstick is for an op that has waited long, with no other to come and recruit.
+func (l *lane) unstick() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.recruit()
+}
+
+// alone calls send if the lane is idle, as one batch, and reports whether it did.
+func (l *lane) alone(send func()) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.out+l.stuck > 0 || l.starting {
+		return false
+	}
+	l.fly(send)
+	l.recruit()
+	return true
+}
+
+// fly calls send without l.mu, and counts it as a batch in flight meanwhile.
+func (l *lane) fly(send func()) {
+	shift := l.shift
+	l.out++
+	l.lastSent = time.Now()
+	l.recruit() // for what the batch had no room for
+	l.mu.Unlock()
+	defer func() {
+		if l.mu.Lock(); shift == l.shift {
+			l.out--
+		} else {
+			l.stuck--
+		}
+	}()
+	send()
+}
+
+// ready reports whether another batch should go now. l.mu is held.
+func (l *lane) ready() bool {
+	switch {
+	case len(l.queue) == 0:
+		return false
+	case l.out == 0, l.out == 1 && len(l.queue) >= backlog, l.out < farInFlight && l.stuck == 0 && !l.node.near.Load():
+		return true
+	case time.Since(l.lastSent) < stallTime<<min(l.stuck, doublings):
+		return false
+	}
+	l.out, l.stuck, l.shift = 0, l.stuck+l.out, l.shift+1
+	return true
+}
+
+// recruit sends a worker to the queue if a batch should go. l.mu is held.
 func (l *lane) recruit() {
-	if l.starting || l.working >= maxInFlight && time.Since(l.lastTake) < stallTime<<min(l.working-maxInFlight, l.doublings) {
+	if l.starting || !l.ready() {
 		return
 	}
-	l.working++
 	l.starting = true
 	select {
 	case l.wake <- struct{}{}:
@@ -63,39 +115,42 @@ func (l *lane) recruit() {
 }
 
 func (l *lane) work() {
-	// Lingering saves the next lone op the cost of growing a new stack.
+	// Lingering saves the next batch the cost of growing a new stack.
 	idle := time.NewTimer(idleTime)
 	defer idle.Stop()
-	var batch []*op
+	batch := make([]*op, 0, maxBatch)
 	for {
-		for batch = l.take(batch, true); len(batch) > 0; batch = l.take(batch, false) {
-			l.send(batch)
-		}
+		l.drain(batch)
 		idle.Reset(idleTime)
 		select {
 		case <-l.wake:
 		case <-idle.C:
 			return
-		case <-l.closed:
+		case <-l.node.store.life.Done():
 			return
 		}
 	}
 }
 
-// take refills batch from the queue. If it comes back empty, the worker no
-// longer counts as working.
-func (l *lane) take(batch []*op, recruited bool) []*op {
-	clear(batch)
-	batch = batch[:0]
+// drain sends batches for as long as it should.
+func (l *lane) drain(batch []*op) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if recruited {
-		l.starting = false
-	} else if l.working > maxInFlight {
-		l.working-- // the stall is over
-		return batch
+	for l.starting = false; l.ready(); clear(batch) {
+		if batch = l.take(batch[:0]); len(batch) == 0 {
+			continue
+		}
+		l.fly(func() {
+			l.node.send(batch)
+			if len(batch) > 1 {
+				runtime.Gosched() // the callers just answered may have more for the next batch
+			}
+		})
 	}
+}
 
+// take fills batch from the front of the queue. l.mu is held.
+func (l *lane) take(batch []*op) []*op {
 	taken := 0
 	for ; taken < len(l.queue) && len(batch) < maxBatch; taken++ {
 		if o := l.queue[taken]; o.depart() {
@@ -103,15 +158,10 @@ func (l *lane) take(batch []*op, recruited bool) []*op {
 		}
 	}
 	clear(l.queue[:taken])
-	l.lastTake = time.Now()
 	if taken == len(l.queue) {
 		l.queue = l.queue[:0]
 	} else {
 		l.queue = l.queue[taken:]
-		l.recruit()
-	}
-	if len(batch) == 0 {
-		l.working--
 	}
 	return batch
 }

@@ -4,9 +4,14 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
+
+// A server is near if a batch takes less than this, so that its cost is mostly
+// processing and not the network.
+const nearTime, nearTimeEach = 500 * time.Microsecond, 10 * time.Microsecond
 
 // A clusterClient is a [*redis.ClusterClient], or a wrapper around one.
 type clusterClient interface {
@@ -24,6 +29,8 @@ type node struct {
 	// Renewals have their own lane, so that no backlog costs a holder its lock.
 	renewals, others *lane
 	failure          atomic.Pointer[error] // of the last batch
+	near             atomic.Bool           // by its last batch
+	moment           atomic.Pointer[moment]
 }
 
 func (s *Store) nodeFor(ctx context.Context, z *zone) (*node, error) {
@@ -43,20 +50,21 @@ func (s *Store) nodeOf(client redis.UniversalClient) *node {
 	known, ok := s.nodes.Load(direct)
 	if !ok {
 		n := &node{store: s, client: client}
-		n.renewals, n.others = newLane(n.send, s.life.Done()), newLane(n.send, s.life.Done())
+		n.renewals, n.others = newLane(n), newLane(n)
 		known, _ = s.nodes.LoadOrStore(direct, n)
 	}
 	n, _ := known.(*node)
 	return n
 }
 
-func (n *node) submit(o *op) {
+func (n *node) laneFor(o *op) *lane {
 	if o.kind == opRenew || o.kind == opPing {
-		n.renewals.submit(o)
-	} else {
-		n.others.submit(o)
+		return n.renewals
 	}
+	return n.others
 }
+
+func (n *node) submit(o *op) { n.laneFor(o).submit(o) }
 
 func (n *node) lastFailure() error {
 	if err := n.failure.Load(); err != nil {
@@ -65,15 +73,31 @@ func (n *node) lastFailure() error {
 	return nil
 }
 
-// send runs a batch, and delivers each op.
+// send runs a batch for a lane, and delivers each op.
 func (n *node) send(batch []*op) {
+	// A batch serves many callers, so none of their contexts may end it.
+	ctx := context.Background()
+	if n.store.voter != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, voterTimeout)
+		defer cancel()
+	}
+	n.run(ctx, n.client, batch)
+	for _, o := range batch {
+		n.deliver(o)
+	}
+}
+
+// run gives each op of a batch its result or its error.
+func (n *node) run(ctx context.Context, client redis.UniversalClient, batch []*op) {
+	began := time.Now()
 	scripts := n.store.groupIntoScripts(batch)
 	needsAck := slices.ContainsFunc(batch, func(o *op) bool { return o.kind.needsAck() })
 
 	var ack acknowledgement
 	for inFull := false; ; {
 		ack = n.planAck(needsAck)
-		n.exchange(scripts, &ack, inFull)
+		exchange(ctx, client, scripts, &ack, inFull)
 		if !inFull && slices.ContainsFunc(scripts, (*script).unknownToServer) {
 			inFull = true
 		} else if !n.judgeAck(&ack) {
@@ -87,31 +111,22 @@ func (n *node) send(batch []*op) {
 			failure = err
 		}
 	}
-	if failure != nil {
+	n.near.Store(failure == nil && time.Since(began) < nearTime+time.Duration(len(batch))*nearTimeEach)
+	if failure != nil && ctx.Err() == nil {
 		n.failure.Store(new(failure))
-	} else if needsAck {
+	} else if failure == nil && needsAck {
 		n.failure.Store(nil)
-	}
-	for _, o := range batch {
-		n.deliver(o)
 	}
 }
 
 // exchange makes one round trip. Errors are left in the commands.
-func (n *node) exchange(scripts []*script, ack *acknowledgement, inFull bool) {
-	// A batch serves many callers, so none of their contexts may end it.
-	ctx := context.Background()
-	if n.store.voter != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, voterTimeout)
-		defer cancel()
-	}
+func exchange(ctx context.Context, client redis.UniversalClient, scripts []*script, ack *acknowledgement, inFull bool) {
 	if len(scripts) == 1 && !ack.survey && ack.asked == 0 {
-		_ = n.client.Process(ctx, scripts[0].command(ctx, inFull))
+		_ = client.Process(ctx, scripts[0].command(ctx, inFull))
 		return
 	}
 	// WAIT covers only the writes of its own connection, hence one pipeline.
-	pipe := n.client.Pipeline()
+	pipe := client.Pipeline()
 	for _, sc := range scripts {
 		_ = pipe.Process(ctx, sc.command(ctx, inFull))
 	}

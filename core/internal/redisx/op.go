@@ -1,6 +1,7 @@
 package redisx
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,9 +14,6 @@ import (
 
 	"github.com/pawl-go/pawl/core"
 )
-
-// cancelDelay is how late a caller may notice that its context has ended.
-const cancelDelay = 20 * time.Millisecond
 
 // An opKind is the letter by which the script knows an operation.
 type opKind byte
@@ -56,6 +54,8 @@ type op struct {
 	key, arg string
 	ttl      time.Duration
 	entry    uint64 // the id, if it is about one
+	node     *node
+	sends    int
 
 	// Either the caller sets over on giving up, or the lane does on delivering.
 	over   atomic.Bool
@@ -112,115 +112,72 @@ func entryText(process string, e core.Entry, more ...int64) string {
 
 // do runs o, which must not be used again, and returns its result.
 func (s *Store) do(ctx context.Context, o *op) (result, error) {
-	if err := s.start(ctx, o); err != nil {
+	if err := s.route(ctx, o); err != nil {
 		return result{}, err
 	}
-	r, err := s.finish(ctx, o)
-	if err == nil { // else a lane may still have it
-		*o = op{done: o.done}
-		spareOps.Put(o)
+	if !o.node.sendAlone(o) || o.result.word == wordAgain {
+		o.node.submit(o)
+		if err := s.finish(ctx, o); err != nil {
+			return result{}, err // a lane may still have o
+		}
 	}
-	return r, err
+	r := o.result
+	*o = op{done: o.done}
+	spareOps.Put(o)
+	return r, nil
 }
 
 // doAll runs ops side by side, and leaves their results in them.
 func (s *Store) doAll(ctx context.Context, ops []*op) error {
 	for _, o := range ops {
-		if err := s.start(ctx, o); err != nil {
+		if err := s.route(ctx, o); err != nil {
 			return err
 		}
+		o.node.submit(o)
 	}
 	for _, o := range ops {
-		if _, err := s.finish(ctx, o); err != nil {
+		if err := s.finish(ctx, o); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Store) start(ctx context.Context, o *op) error {
+// route readies o for the node that now has its zone.
+func (s *Store) route(ctx context.Context, o *op) (err error) {
 	if o.kind != opRelease && s.life.Err() != nil {
 		return core.ErrClosed
 	}
-	n, err := s.nodeFor(ctx, o.zone)
-	if err != nil {
-		return err
-	}
 	o.over.Store(false)
-	n.submit(o)
-	return nil
+	o.node, err = s.nodeFor(ctx, o.zone)
+	return err
 }
 
-// finish waits for a started op, and repeats it for as long as that can help.
-func (s *Store) finish(ctx context.Context, o *op) (result, error) {
+// finish waits for a submitted op, and repeats it for as long as that can help.
+func (s *Store) finish(ctx context.Context, o *op) error {
 	var failure error
-	for try, pause := 0, 5*time.Millisecond; ; try++ {
-		if !s.await(ctx, o) {
-			return result{}, s.gaveUp(ctx, o, failure)
-		}
+	for pause := 5 * time.Millisecond; o.node.await(ctx, o); o.node.submit(o) {
 		switch failure = o.err; {
 		case failure == nil && o.result.word != wordAgain:
-			o.result.repeated = o.result.repeated || try > 0
-			return o.result, nil
+			return nil
 		case failure == nil:
 		case s.cluster == nil || !passesInCluster(failure):
-			return result{}, failure
+			return failure
 		default:
 			s.cluster.ReloadState(ctx)
 			select {
 			case <-time.After(pause):
 				pause = min(2*pause, 100*time.Millisecond)
 			case <-ctx.Done():
-				return result{}, failure
+				return failure
 			}
 		}
-		if err := s.start(ctx, o); err != nil {
-			return result{}, err
+		if err := s.route(ctx, o); err != nil {
+			return err
 		}
 	}
-}
-
-// await reports whether o was delivered before ctx ended. go-redis itself would
-// not give up on a silent server for many seconds.
-func (s *Store) await(ctx context.Context, o *op) bool {
-	// Watching a context costs a timer, which most ops are too quick to need.
-	select {
-	case <-o.done:
-		return true
-	case <-s.soon():
-	}
-	select {
-	case <-o.done:
-		return true
-	case <-ctx.Done():
-	}
-	if o.over.CompareAndSwap(false, true) {
-		return false
-	}
-	<-o.done
-	return true
-}
-
-// soon returns a channel that is closed within cancelDelay. Callers share it.
-func (s *Store) soon() <-chan struct{} {
-	if shared := s.nextTick.Load(); shared != nil {
-		return *shared
-	}
-	tick := make(chan struct{})
-	s.nextTick.Store(&tick)
-	time.AfterFunc(cancelDelay, func() {
-		s.nextTick.CompareAndSwap(&tick, nil)
-		close(tick)
-	})
-	return tick
-}
-
-// gaveUp names the cause of a timeout, if the server's last batch showed one.
-func (s *Store) gaveUp(ctx context.Context, o *op, failure error) error {
-	if n, err := s.nodeFor(ctx, o.zone); failure == nil && err == nil {
-		failure = n.lastFailure()
-	}
-	if failure != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	// A timeout says less than the failure that caused it, if one is known.
+	if failure = cmp.Or(failure, o.node.lastFailure()); failure != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("timed out after: %w", failure)
 	}
 	return ctx.Err()

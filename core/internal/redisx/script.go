@@ -19,7 +19,7 @@ import (
 var luaFiles embed.FS
 
 var (
-	queueProgram = joinLua("*.lua")
+	queueProgram = joinLua("[1-4]_*", "queue/1_*", "5_probe.lua", "queue/[23]_*", "6_reply.lua")
 
 	errReply = errors.New("the script's reply is malformed")
 )
@@ -114,6 +114,9 @@ func (sc *script) unknownToServer() bool {
 
 // settle gives each op its result, and returns the script's own error.
 func (sc *script) settle(s *Store, ack *acknowledgement) error {
+	for _, o := range sc.ops {
+		o.sends += sc.sends
+	}
 	err := sc.decode(s, ack)
 	for _, o := range sc.pings {
 		o.err = err
@@ -138,6 +141,12 @@ func (sc *script) decode(s *Store, ack *acknowledgement) error {
 	if err != nil {
 		return err
 	}
+	if len(fields) == 0 { // all were releases of plain strings
+		for _, o := range sc.ops {
+			o.result = result{}
+		}
+		return nil
+	}
 	reply := reader{fields: fields}
 	packed, grant, now := next[string](&reply), next[int64](&reply), next[int64](&reply)
 	state, ok := unpackState(packed)
@@ -152,7 +161,7 @@ func (sc *script) decode(s *Store, ack *acknowledgement) error {
 	}
 
 	for _, o := range sc.ops {
-		o.result = result{repeated: sc.sends > 1, paused: now < state.pausedUntil}
+		o.result = result{repeated: o.sends > 1, paused: now < state.pausedUntil}
 		if o.kind.acquires() {
 			o.result.word, o.result.number = wordGranted, grant
 		}

@@ -41,8 +41,6 @@ type Store struct {
 	// pushed grant may then come from a primary that has been replaced.
 	replicated atomic.Bool
 
-	nextTick atomic.Pointer[chan struct{}]
-
 	nodes sync.Map // from a client for one server to its *node
 
 	mu       sync.Mutex

@@ -17,16 +17,12 @@ import (
 	"github.com/pawl-go/pawl/core"
 )
 
-const (
-	// voterTimeout ends go-redis's retries of a batch. Its callers have long
-	// since gone on with the other servers.
-	voterTimeout = 2 * time.Second
-	// voterDoublings keeps the batches that are stuck on a silent server few.
-	voterDoublings = 3
-)
+// voterTimeout ends go-redis's retries of a batch. Its callers have long since
+// gone on with the other servers.
+const voterTimeout = 2 * time.Second
 
 var (
-	voterProgram = joinLua("1_state.lua", "voter/1_*", "2_fast.lua", "voter/2_*", "3_notify.lua", "3_probe.lua", "voter/[34]_*", "5_reply.lua")
+	voterProgram = joinLua("[12]_*", "voter/1_*", "3_plain.lua", "voter/2_*", "[45]_*", "voter/[34]_*", "6_reply.lua")
 
 	errUnchecked = errors.New("it has not answered yet")
 )
@@ -87,7 +83,6 @@ func NewPanel(ctx context.Context, clients []redis.UniversalClient, cfg Config, 
 		v := &Voter{panel: p, index: i, name: p.process + strconv.Itoa(i), store: s, node: s.nodeOf(client)}
 		v.news = func(n News) { news(i, n) }
 		v.unready.Store(&errUnchecked)
-		v.node.others.doublings, v.node.renewals.doublings = voterDoublings, voterDoublings
 		s.voter, s.program, s.process = v, voterProgram, p.process
 		s.zones = []*zone{{key: s.keys.key(0, kindState, "")}}
 		p.Voters = append(p.Voters, v)

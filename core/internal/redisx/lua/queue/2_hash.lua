@@ -9,7 +9,7 @@
 -- touches only the entries that it changes, however long the queue is.
 
 local HEADER, LIMIT, ENTRY = '<ssssi4i4dddd', '<i4i4', '<ssdddi4i4i4B'
-local NONE, NEVER = '', 2 ^ 53
+local NONE = ''
 
 -- How many entries the whole batch may visit in loops. It keeps the script
 -- short; work that is left over is taken up by the next call.
@@ -30,7 +30,7 @@ local function get(q, id)
   local e = q.entries[id]
   local packed = e == nil and id ~= NONE and q.type == 'hash' and call('HGET', q.key, id)
   if packed then
-    local prev, next, granted, since, expires, limit, place, queued, broken, rest = struct.unpack(ENTRY, packed)
+    local prev, next, granted, since, expires, limit, place, queued, broken, rest = unpack_struct(ENTRY, packed)
     e = {
       grant = granted, id = id, limit = limit, place = place, queued = queued,
       label = packed:sub(rest), broken = broken, since = since, expires = expires, prev = prev, next = next,
@@ -42,7 +42,7 @@ end
 
 local function touch(q, e)
   e.changed, q.changed = true, true
-  q.horizon = math.max(q.horizon, e.expires)
+  q.horizon = max(q.horizon, e.expires)
   return e
 end
 
@@ -78,6 +78,24 @@ local function remove(q, e)
   if e.limit > 1 then q.removed[#q.removed + 1] = format('#%.0f', e.grant) end
 end
 
+local function read_string(q, value)
+  if byte(value) ~= 0 then
+    local e = parse(value)
+    e.expires = now + call('PTTL', q.key) + 1
+    append(q, e)
+    return hold(q, e, e.grant, math.min(now, math.floor(e.grant / 1000)))
+  end
+  local _, _, shortest, at = unpack_struct(SHORT, value)
+  while at <= #value do
+    local expires, since, granted, text, rest = unpack_struct(RECORD, value, at)
+    local e = parse(text)
+    e.expires, e.since, at, budget = expires, since, rest, budget - 1
+    append(q, e)
+    if granted > 0 then hold(q, e, granted, since) end
+  end
+  q.shortest = shortest
+end
+
 local function open(key)
   local q = {
     key = key, type = call('TYPE', key).ok, entries = {}, removed = {}, notices = {}, limits = {}, changed = false,
@@ -91,17 +109,14 @@ local function open(key)
   if q.type == 'hash' then
     local packed, rest = call('HGET', key, NONE)
     q.first, q.last, q.waiter, q.cursor, q.holding, q.waiting, q.soonest, q.swept, q.horizon, q.shortest, rest =
-        struct.unpack(HEADER, packed)
+        unpack_struct(HEADER, packed)
     q.expiry = q.horizon
     for at = rest, #packed, 8 do
-      local limit, holders = struct.unpack(LIMIT, packed, at)
+      local limit, holders = unpack_struct(LIMIT, packed, at)
       q.limits[limit] = holders
     end
   elseif q.type ~= 'none' then
-    local e = parse(call('GET', key))
-    e.expires = now + call('PTTL', key) + 1
-    append(q, e)
-    hold(q, e, e.grant, math.min(now, math.floor(e.grant / 1000)))
+    read_string(q, call('GET', key))
     q.changed = false -- it stays a string unless there is more to say
   end
   return q
@@ -118,16 +133,16 @@ local function save(q)
   end
 
   if q.waiting == 0 then q.shortest = NEVER end
-  local header = struct.pack(HEADER,
+  local header = pack(HEADER,
     q.first, q.last, q.waiter, q.cursor, q.holding, q.waiting, q.soonest, q.swept, q.horizon, q.shortest)
   for limit, holders in pairs(q.limits) do
-    header = header .. struct.pack(LIMIT, limit, holders)
+    header = header .. pack(LIMIT, limit, holders)
   end
   local fields = { NONE, header }
   for id, e in pairs(q.entries) do
     if e and e.changed then
       fields[#fields + 1] = id
-      fields[#fields + 1] = struct.pack(ENTRY,
+      fields[#fields + 1] = pack(ENTRY,
         e.prev, e.next, e.grant, e.since, e.expires, e.limit, e.place, e.queued, e.broken) .. e.label
       if e.unindexed then
         fields[#fields + 1] = format('#%.0f', e.grant)

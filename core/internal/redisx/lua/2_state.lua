@@ -1,25 +1,11 @@
--- The files of this folder, joined in order, are one script. It runs a batch of
--- operations, each with one letter, one key and one argument.
---
---   KEYS[1]  the state of the zone        ARGV[1]  what the client knows of it
---   KEYS[1+i]  operation i's key          ARGV[2]  the letters
---                                         ARGV[3]  the lease, in ms, for them all
---                                         ARGV[3+i]  operation i's argument
---
--- The reply is the new state, the batch's grant number and the time, and then
--- an index, a word and a value for each operation that left the fast path.
---
--- Numbers go to Redis as text, as some versions would write them with exponents.
-
-local call, format, max, unpack_struct = redis.call, string.format, math.max, struct.unpack
+local format, max, pack, unpack_struct = string.format, math.max, struct.pack, struct.unpack
 local FORMAT, STATE = 1, '<Bddddd'
 local SHORTEST_GAP, GAPS_KEPT = 25e3, 3e6 -- µs: less than any failover, and twice the grace
 
 local clock = call('TIME')
 local micros = clock[1] * 1e6 + clock[2]
 local now = (micros - micros % 1000) / 1000
-local letters, ttl = ARGV[2], ARGV[3] + 0
-local values = call('MGET', unpack(KEYS)) -- false for a key that is free, or a queue
+local ttl = ARGV[3] + 0
 
 -- The state shows when the server has forgotten something. `born` names one
 -- unbroken history, and `counter` rises with every call, so after a flush,
@@ -57,7 +43,7 @@ counter = max(counter + 1, known_counter + 1, floor + 1, micros)
 if forgot then
   born, paused_until, gaps = max(now, known_born + 1), max(paused_until, now + grace), ''
 elseif counter - previous > SHORTEST_GAP then
-  gaps = gaps .. struct.pack('<dd', previous, counter)
+  gaps = gaps .. pack('<dd', previous, counter)
 end
 while gaps ~= '' and unpack_struct('<d', gaps, 9) < counter - GAPS_KEPT do
   gaps = gaps:sub(17)
@@ -74,8 +60,8 @@ if ttl > 0 and (ttl >= longest or now > longest_until) then
   longest, longest_until = ttl, now + ttl
 end
 
--- Every call writes, so that a WAIT behind it covers all that it has read.
-local reply = { struct.pack(STATE, FORMAT, born, counter, paused_until, longest, longest_until), counter, now }
+-- The state is always written, so that a WAIT behind it covers all that it has read.
+local reply = { pack(STATE, FORMAT, born, counter, paused_until, longest, longest_until), counter, now }
 local full = redis.pcall('SET', KEYS[1], reply[1] .. gaps).err
 if full then
   -- Past maxmemory, a script may write on once it has made a write that cannot

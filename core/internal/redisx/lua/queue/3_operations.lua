@@ -26,7 +26,7 @@ local function renew(q, want)
   elseif e.broken == 1 then
     return 'broken', 0
   end
-  e.expires, e.place, e.queued = math.max(e.expires, want.expires), math.max(e.place, want.place), want.queued
+  e.expires, e.place, e.queued = max(e.expires, want.expires), max(e.place, want.place), want.queued
   touch(q, e)
   if e.grant > 0 and q.holding == 1 then q.soonest, q.cursor = e.expires, NONE end
   return status(q, e, settle(q))
