@@ -8,6 +8,11 @@ import (
 	"time"
 )
 
+// A renewal has a goroutine while it lasts, so a busy Locker brings first
+// renewals forward, by up to three tenths of a lease. Each crowd of entries
+// moves together, so that the store can still batch them.
+const crowd = 256
+
 // An entry is a line's place in the store's queue, and the lease on it. It has
 // one timer and no goroutine. Its id is never used again once it has stopped.
 //
@@ -218,6 +223,9 @@ func (e *entry) confirm(c call, status Status, now time.Time) {
 		return
 	}
 	due := e.confirmed.Add(e.lease / 3)
+	if c.first && e.line.locker.active > crowd {
+		due = due.Add(-e.lease / 1000 * time.Duration(e.id/crowd*37%300))
+	}
 	switch {
 	case e.grant != 0:
 	case status.Grant != 0:

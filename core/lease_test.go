@@ -3,6 +3,7 @@ package core_test
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"testing"
 	"time"
 	"unsafe"
@@ -294,5 +295,23 @@ func TestClosingTheStoreTellsHoldersAndWaiters(t *testing.T) {
 		remote.fails(core.ErrUnavailable, core.ErrClosed)
 		p.start(key).fails(core.ErrUnavailable, core.ErrClosed)
 		equal(w, "time taken", w.now(), 0)
+	})
+}
+
+func TestLocksTakenTogetherDoNotAllRenewTogether(t *testing.T) {
+	simulate(t, func(w *world) {
+		const locks = 3000
+		p := w.process()
+		for i := range locks {
+			_, unlock, err := p.Lock(context.Background(), core.Key(strconv.Itoa(i)))
+			w.ok(err)
+			defer func() { w.ok(unlock()) }()
+		}
+		for renewed := 0; w.now() < core.DefaultTTL/3; renewed = p.link.count(renew) {
+			if w.sleep(10 * time.Millisecond); p.link.count(renew)-renewed > locks/4 {
+				w.Fatalf("%d renewals went together", p.link.count(renew)-renewed)
+			}
+		}
+		equal(w, "all were renewed in time", p.link.count(renew) >= locks, true)
 	})
 }
