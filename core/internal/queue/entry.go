@@ -15,6 +15,9 @@ import (
 // so cost no extra call.
 const brief = 100 * time.Millisecond
 
+// slowPoll bounds what a watch that has gone deaf costs a waiter with a long TTL.
+const slowPoll = 3 * time.Second
+
 var errLapsed = fmt.Errorf("%w: its lease was not renewed", core.ErrLost)
 
 // An entry is the Store's side of a [core.Entry]. Store.mu is held in the
@@ -107,11 +110,10 @@ func (e *entry) promise(start, until time.Time) (core.Status, error) {
 			e.lapse.Reset(time.Until(until))
 		}
 	}
-	status := core.Status{Lease: until.Sub(start)}
 	if e.granted {
-		status.Grant = e.created
+		return core.Status{Grant: e.created, Lease: until.Sub(start)}, nil
 	}
-	return status, nil
+	return core.Status{Lease: until.Sub(start), Retry: slowPoll}, nil
 }
 
 // expire is the lapse timer's function. It takes Store.mu.

@@ -87,7 +87,7 @@ func (s *Store) Acquire(ctx context.Context, want core.Entry, notify func(core.N
 	if repeat {
 		return s.Renew(ctx, want)
 	}
-	until, err := e.session.assure(ctx, start)
+	until, err := e.session.assure(ctx, start) // it is open, and worth joining on
 	if err != nil {
 		return core.Status{}, err
 	}
@@ -105,6 +105,10 @@ func (s *Store) Acquire(ctx context.Context, want core.Entry, notify func(core.N
 	}
 	if p < 0 {
 		return core.Status{}, core.ErrLost
+	}
+	// A slow join may have used up that time, while the heartbeat has added more.
+	if until, err = e.session.assure(ctx, start); err != nil {
+		return core.Status{}, err
 	}
 
 	s.mu.Lock()
@@ -145,15 +149,16 @@ func (s *Store) Renew(ctx context.Context, want core.Entry) (core.Status, error)
 		return core.Status{}, err
 	}
 
-	until, err := e.session.assure(ctx, start)
-	if err == nil {
-		err = e.check(ctx, func(r *record) { r.Place, r.Queued = max(r.Place, want.Place), want.Queued })
-	}
+	err = e.check(ctx, func(r *record) { r.Place, r.Queued = max(r.Place, want.Place), want.Queued })
 	if err == nil {
 		err = e.poll(ctx)
 	}
 	if err != nil {
 		return core.Status{}, e.session.failed(err)
+	}
+	until, err := e.session.assure(ctx, start) // last, so that it counts the beats that came meanwhile
+	if err != nil {
+		return core.Status{}, err
 	}
 	s.mu.Lock()
 	defer s.unlock()
