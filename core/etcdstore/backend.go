@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"slices"
 	"strconv"
@@ -14,17 +13,12 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/pawl-go/pawl/core"
 	"github.com/pawl-go/pawl/core/internal/queue"
 )
 
-const (
-	retryPause = 25 * time.Millisecond
-	pageSize   = 1000
-)
+const pageSize = 1000
 
 // backend is the [queue.Backend] of etcd. All its reads are linearizable.
 type backend struct {
@@ -180,26 +174,4 @@ func (b *backend) revoke(ctx context.Context, lease clientv3.LeaseID) {
 	if lease != clientv3.NoLease {
 		_, _ = b.client.Revoke(clientv3.WithRequireLeader(ctx), lease)
 	}
-}
-
-// persist repeats a call while it meets a broken connection or an election. A
-// member that has no leader is made to refuse, so that the next try can go to
-// another.
-func persist[R any](ctx context.Context, call func(context.Context) (R, error)) (R, error) {
-	for ctx = clientv3.WithRequireLeader(ctx); ; {
-		resp, err := call(ctx)
-		if err == nil || !transient(err) {
-			return resp, err
-		}
-		if !queue.Sleep(ctx, retryPause) {
-			return resp, fmt.Errorf("%w: %w", ctx.Err(), err)
-		}
-	}
-}
-
-func transient(err error) bool {
-	if known, ok := errors.AsType[rpctypes.EtcdError](err); ok {
-		return known.Code() == codes.Unavailable
-	}
-	return status.Code(err) == codes.Unavailable
 }

@@ -4,11 +4,13 @@
 // A lease is a whole number of seconds, and no shorter than the server's
 // minimum: 2 s with its default election timeout. Endpoints, TLS and
 // authentication are those of the client that you pass to [New].
+//
+// Use etcd 3.4.31, 3.5.13 or later. In earlier releases, a leader that wakes from
+// a stall can revoke leases that are in use; only a fence covers that.
 package etcdstore
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -18,14 +20,14 @@ import (
 	"github.com/pawl-go/pawl/core/internal/queue"
 )
 
-// Store is a [core.Store] in etcd.
+// Store is a [core.Store] in etcd. It is safe for concurrent use.
 type Store struct{ *shared }
 
 type shared = queue.Store
 
 var _ core.Store = (*Store)(nil)
 
-// An Option configures a [Store].
+// An Option adjusts [New].
 type Option func(*config)
 
 type config struct{ prefix string }
@@ -35,16 +37,16 @@ type config struct{ prefix string }
 // have the same prefix.
 func Prefix(prefix string) Option { return func(c *config) { c.prefix = prefix } }
 
-// New returns a store on client, which must stay open until every hold has been
-// unlocked. It fails if it cannot read under the prefix before ctx ends, or
-// within 10 s.
+// New returns a Store that works through client, which must stay open until every
+// hold has been unlocked. The context bounds only this call. If the prefix cannot
+// be read before it ends, or within 10 s, the error matches [core.ErrUnavailable].
 func New(ctx context.Context, client *clientv3.Client, opts ...Option) (*Store, error) {
 	cfg := config{prefix: "/pawl"}
 	for _, opt := range opts {
 		opt(&cfg)
 	}
 	if client == nil {
-		return nil, errors.New("etcdstore: the client is nil")
+		return nil, fmt.Errorf("etcdstore: %w: the client is nil", core.ErrInvalid)
 	}
 	b := &backend{client: client, root: strings.TrimRight(cfg.prefix, "/") + "/v1/", reads: batcher{kv: client}}
 
@@ -57,9 +59,9 @@ func New(ctx context.Context, client *clientv3.Client, opts ...Option) (*Store, 
 	return &Store{queue.New(b)}, nil
 }
 
-// Close ends every hold as lost, and makes later locks fail with
-// [core.ErrClosed]. A held key passes on at its unlock or when its lease ends.
-// The client stays open.
+// Close ends this Store's holds as lost and fails its waiters, and leaves the
+// client open. Each key passes on at its unlock, or when its lease ends. To let
+// holders finish first, call [core.Locker.Shutdown] before Close.
 func (s *Store) Close() error {
 	s.shared.Close()
 	return nil

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"log"
 	"os"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -20,10 +21,12 @@ func Example() {
 
 func pay(ctx context.Context) error {
 	client, err := clientv3.New(clientv3.Config{
-		Endpoints: []string{"etcd-1:2379", "etcd-2:2379", "etcd-3:2379"},
-		TLS:       &tls.Config{},
-		Username:  "payments",
-		Password:  os.Getenv("ETCD_PASSWORD"),
+		Endpoints:            []string{"etcd-1:2379", "etcd-2:2379", "etcd-3:2379"},
+		DialKeepAliveTime:    10 * time.Second,
+		DialKeepAliveTimeout: 5 * time.Second,
+		TLS:                  &tls.Config{},
+		Username:             "payments",
+		Password:             os.Getenv("ETCD_PASSWORD"),
 	})
 	if err != nil {
 		return err
