@@ -8,6 +8,7 @@
 package zkstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -21,7 +22,7 @@ import (
 	"github.com/pawl-go/pawl/core/internal/queue"
 )
 
-// Store is a [core.Store] in ZooKeeper.
+// Store is a [core.Store] in ZooKeeper. It is safe for concurrent use.
 type Store struct {
 	*shared
 	backend *backend
@@ -31,7 +32,7 @@ type shared = queue.Store
 
 var _ core.Store = (*Store)(nil)
 
-// An Option configures a [Store].
+// An Option adjusts [New].
 type Option func(*config)
 
 type config struct {
@@ -60,26 +61,31 @@ func Digest(user, password string) Option {
 func ACL(acl ...zk.ACL) Option { return func(c *config) { c.acl = slices.Clone(acl) } }
 
 // TLS connects over TLS, so the servers' secure ports must be given. Unless cfg
-// names a server, each is verified under its host name.
-func TLS(cfg *tls.Config) Option { return func(c *config) { c.tls = cfg.Clone() } }
+// names a server, each is verified under its host name. A nil cfg stands for the
+// default settings.
+func TLS(cfg *tls.Config) Option {
+	return func(c *config) { c.tls = cmp.Or(cfg, &tls.Config{}).Clone() }
+}
 
-// New returns a store on an ensemble whose servers are given as host or
-// host:port. It fails if it cannot use the prefix before ctx ends, or within
-// 10 s. The store makes its own connections.
+// New returns a Store that makes its own connections to an ensemble, whose servers
+// are given as host or host:port. The context bounds only this call.
+//
+// Bad arguments give [core.ErrInvalid]. If the prefix cannot be used before the
+// context ends, or within 10 s, the error matches [core.ErrUnavailable].
 func New(ctx context.Context, servers []string, opts ...Option) (*Store, error) {
 	cfg := &config{servers: slices.Clone(servers), prefix: "/pawl"}
 	for _, opt := range opts {
 		opt(cfg)
 	}
 	if len(servers) == 0 || slices.Contains(servers, "") {
-		return nil, errors.New("zkstore: at least one server is needed, and none may be blank")
+		return nil, fmt.Errorf("zkstore: %w: at least one server is needed, and none may be blank", core.ErrInvalid)
 	}
 	switch {
 	case len(cfg.acl) > 0:
 	case cfg.user != "":
 		cfg.acl = zk.DigestACL(zk.PermAll, cfg.user, cfg.password)
 	case cfg.password != "":
-		return nil, errors.New("zkstore: Digest has a password and no user")
+		return nil, fmt.Errorf("zkstore: %w: Digest has a password and no user", core.ErrInvalid)
 	default:
 		cfg.acl = zk.WorldACL(zk.PermAll)
 	}
@@ -91,7 +97,7 @@ func New(ctx context.Context, servers []string, opts ...Option) (*Store, error) 
 	if _, err := b.Latest(ctx); err != nil {
 		b.close()
 		if errors.Is(err, zk.ErrInvalidPath) {
-			return nil, fmt.Errorf("zkstore: the prefix %q is not a ZooKeeper path", cfg.prefix)
+			return nil, fmt.Errorf("zkstore: %w: the prefix %q is not a ZooKeeper path", core.ErrInvalid, cfg.prefix)
 		}
 		return nil, fmt.Errorf("zkstore: opening %q: %w: %w", b.root, core.ErrUnavailable, err)
 	}
@@ -99,9 +105,9 @@ func New(ctx context.Context, servers []string, opts ...Option) (*Store, error) 
 	return &Store{shared: queue.New(b), backend: b}, nil
 }
 
-// Close ends every hold as lost, and makes later locks fail with
-// [core.ErrClosed]. A held key passes on at its unlock or when its lease ends,
-// and its connection stays open until then.
+// Close ends this Store's holds as lost and fails its waiters. Each key passes on
+// at its unlock, or when its lease ends, and its connection stays open until then.
+// To let holders finish first, call [core.Locker.Shutdown] before Close.
 func (s *Store) Close() error {
 	s.shared.Close()
 	s.backend.close()

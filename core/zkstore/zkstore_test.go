@@ -2,7 +2,6 @@ package zkstore
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -215,7 +214,7 @@ func TestSecureServerWithBoundedTimeouts(t *testing.T) {
 				t.Errorf("got %v, want a refusal without the password", err)
 			}
 		}
-		_, err := New(t.Context(), servers.Addrs(), TLS(&tls.Config{}))
+		_, err := New(t.Context(), servers.Addrs(), TLS(nil)) // must not mean plain text
 		if err == nil || !strings.Contains(err.Error(), "certificate") {
 			t.Errorf("with an unknown authority: got %v", err)
 		}
@@ -265,14 +264,15 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 	for want, c := range map[string]struct {
 		servers []string
 		opt     Option
+		kind    error
 	}{
-		"at least one server":  {nil, Prefix("/a")},
-		"not a ZooKeeper path": {[]string{server(t)}, Prefix("/a\x00")},
-		"no user":              {[]string{server(t)}, Digest("", "s3cret")},
-		"refused":              {[]string{rig.FreeAddr(t)}, Prefix("/a")},
+		"at least one server":  {nil, Prefix("/a"), core.ErrInvalid},
+		"not a ZooKeeper path": {[]string{server(t)}, Prefix("/a\x00"), core.ErrInvalid},
+		"no user":              {[]string{server(t)}, Digest("", "s3cret"), core.ErrInvalid},
+		"refused":              {[]string{rig.FreeAddr(t)}, Prefix("/a"), core.ErrUnavailable},
 	} {
-		if _, err := New(context.Background(), c.servers, c.opt); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
+		if _, err := New(context.Background(), c.servers, c.opt); !errors.Is(err, c.kind) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %v and %q", err, c.kind, want)
 		}
 	}
 }
