@@ -94,10 +94,13 @@ func (e *entry) campaign(ctx context.Context) (tally, error) {
 	p := s.newPoll(patience)
 	p.expected, e.freed = e.freed, 0
 	t, err := e.run(ctx, trying, p)
+	if e.phase == released {
+		return t, errGone
+	}
 	if err == nil || ctx.Err() == nil || time.Since(p.began) > patient { // a caller who leaves early proves nothing
 		s.cutOff.Store(err != nil)
 	}
-	if err != nil || t.count(yes) < s.quorum || e.phase == released {
+	if err != nil || t.count(yes) < s.quorum {
 		return t, err
 	}
 
@@ -155,7 +158,7 @@ func (e *entry) retry(t tally) time.Duration {
 	return wait
 }
 
-func (s *Store) pollInterval() time.Duration {
+func (s *store) pollInterval() time.Duration {
 	listening := 0
 	for _, voter := range s.panel.Voters {
 		if voter.Listening() {

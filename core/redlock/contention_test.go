@@ -3,6 +3,7 @@ package redlock_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -32,6 +33,35 @@ func TestReleaseWakesTheWaiterByAMessage(t *testing.T) {
 				return errors.New("none came")
 			}
 		})
+	}
+}
+
+func TestWaiterWhoLeavesDuringAnAttemptCostsOthersNoPlace(t *testing.T) {
+	t.Parallel()
+	f := shared(t)[:3]
+	a, b := f.process(t), f.process(t)
+	leaver := core.Entry{Key: newKey(), ID: 1, Limit: 1, TTL: maxTTL}
+	waiter := core.Entry{Key: newKey(), ID: 2, Limit: 1, TTL: maxTTL}
+	a.lock(t, waiter.Key)
+
+	b.onLinks((*rig.Proxy).StallReplies)()
+	left := make(chan error, 1)
+	go func() {
+		_, err := b.store.Acquire(t.Context(), leaver, func(core.Notice) {})
+		left <- err
+	}()
+	awaitRecord(t, f[0], leaver.Key)
+	ended, end := context.WithCancel(t.Context())
+	end()
+	_ = b.store.Release(ended, leaver) // it can have no answer
+	_ = receive(t, "the attempt to end", left)
+	b.onLinks((*rig.Proxy).Resume)()
+
+	_, err := b.store.Acquire(t.Context(), waiter, func(core.Notice) {})
+	wantErr(t, err, nil)
+	defer func() { wantErr(t, b.store.Release(t.Context(), waiter), nil) }()
+	if !slices.ContainsFunc(f, func(server *rig.Redis) bool { return hasWaiters(server, waiter.Key) }) {
+		t.Error("the waiter took no place, so no release would wake it")
 	}
 }
 
@@ -148,8 +178,8 @@ func TestLocksWorkWithoutChannelsOrINFO(t *testing.T) {
 	done := make(chan error, 1)
 	go func() { done <- b.Do(t.Context(), core.Key("key"), nothing) }()
 	rig.Await(t, "the waiter", func() error {
-		if text := record(f[0], "key"); text == "" || text[0] != 0x95 {
-			return errors.New("the record is not yet a packed one")
+		if !hasWaiters(f[0], "key") {
+			return errors.New("it has no place yet")
 		}
 		return nil
 	})

@@ -21,7 +21,7 @@ const (
 // An entry is this Store's side of a [core.Entry]. Callers move it from phase to
 // phase, and each seat follows at the pace of its server, with no goroutine.
 type entry struct {
-	store  *Store
+	store  *store
 	notify func(core.Notice)
 
 	mu sync.Mutex
@@ -55,9 +55,9 @@ type seat struct {
 	sameRival bool // as in the attempt before
 }
 
-func (s *Store) newEntry(e core.Entry, notify func(core.Notice)) *entry {
+func (s *store) newEntry(e core.Entry, notify func(core.Notice)) *entry {
 	e.Grant, e.Place, e.Queued = 0, 0, 0
-	return &entry{store: s, notify: notify, Entry: e, rank: s.panel.Floor(), seats: make([]seat, len(s.lags))}
+	return &entry{store: s, notify: notify, Entry: e, rank: s.panel.Floor(), seats: make([]seat, s.size)}
 }
 
 // enter starts a phase, whose answers go to p. e.mu is held.

@@ -10,7 +10,7 @@ import (
 )
 
 // Inspect implements [core.Store]. It lists no waiters.
-func (s *Store) Inspect(ctx context.Context, key string) (core.KeyInfo, error) {
+func (s *store) Inspect(ctx context.Context, key string) (core.KeyInfo, error) {
 	if s.closed.Load() {
 		return core.KeyInfo{}, core.ErrClosed
 	}
@@ -18,8 +18,8 @@ func (s *Store) Inspect(ctx context.Context, key string) (core.KeyInfo, error) {
 }
 
 // startInspection asks the servers, and returns a function that awaits them.
-func (s *Store) startInspection(key string) func(context.Context) (core.KeyInfo, error) {
-	views, p := make([]core.EntryInfo, len(s.lags)), s.newPoll(patient)
+func (s *store) startInspection(key string) func(context.Context) (core.KeyInfo, error) {
+	views, p := make([]core.EntryInfo, s.size), s.newPoll(patient)
 	p.settled = func(t tally) bool {
 		_, count := commonest(views, t.votes[yes])
 		return max(count, t.count(no)) >= s.quorum
@@ -46,7 +46,7 @@ func (s *Store) startInspection(key string) func(context.Context) (core.KeyInfo,
 }
 
 // mayBeMajority reports whether count servers, with those not heard, are one.
-func (s *Store) mayBeMajority(count int, t tally) bool {
+func (s *store) mayBeMajority(count int, t tally) bool {
 	return count+t.pending.len()+t.count(failed) >= s.quorum
 }
 
@@ -72,7 +72,7 @@ func commonest(views []core.EntryInfo, among servers) (holder core.EntryInfo, mo
 }
 
 // Break implements [core.Store].
-func (s *Store) Break(ctx context.Context, key string, token int64) (bool, error) {
+func (s *store) Break(ctx context.Context, key string, token int64) (bool, error) {
 	if s.closed.Load() {
 		return false, core.ErrClosed
 	}
@@ -84,7 +84,7 @@ func (s *Store) Break(ctx context.Context, key string, token int64) (bool, error
 }
 
 // List implements [core.Store].
-func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[core.KeyInfo, error] {
+func (s *store) List(ctx context.Context, prefix string) iter.Seq2[core.KeyInfo, error] {
 	return func(yield func(core.KeyInfo, error) bool) {
 		if err := s.list(ctx, prefix, func(info core.KeyInfo) bool { return yield(info, nil) }); err != nil {
 			yield(core.KeyInfo{}, err)
@@ -94,7 +94,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[core.KeyInfo,
 
 // list scans all the servers at once. Any majority has every hold between them,
 // so it ends when one has been read through.
-func (s *Store) list(ctx context.Context, prefix string, yield func(core.KeyInfo) bool) error {
+func (s *store) list(ctx context.Context, prefix string, yield func(core.KeyInfo) bool) error {
 	if s.closed.Load() {
 		return core.ErrClosed
 	}
@@ -147,7 +147,7 @@ func (s *Store) list(ctx context.Context, prefix string, yield func(core.KeyInfo
 }
 
 // inspectUnseen describes those of the keys that are held.
-func (s *Store) inspectUnseen(ctx context.Context, keys []string, seen map[string]bool) (held []core.KeyInfo, err error) {
+func (s *store) inspectUnseen(ctx context.Context, keys []string, seen map[string]bool) (held []core.KeyInfo, err error) {
 	var inspections []func(context.Context) (core.KeyInfo, error)
 	for _, key := range keys {
 		if !seen[key] {

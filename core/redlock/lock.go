@@ -15,7 +15,7 @@ var (
 )
 
 // Acquire implements [core.Store].
-func (s *Store) Acquire(ctx context.Context, want core.Entry, notify func(core.Notice)) (core.Status, error) {
+func (s *store) Acquire(ctx context.Context, want core.Entry, notify func(core.Notice)) (core.Status, error) {
 	if err := s.check(want); err != nil {
 		return core.Status{}, err
 	}
@@ -33,7 +33,7 @@ func (s *Store) Acquire(ctx context.Context, want core.Entry, notify func(core.N
 	return status, err
 }
 
-func (s *Store) check(want core.Entry) error {
+func (s *store) check(want core.Entry) error {
 	switch {
 	case want.Limit != 1 || want.Fair:
 		return errNoQueue
@@ -43,7 +43,7 @@ func (s *Store) check(want core.Entry) error {
 	return nil
 }
 
-func (s *Store) add(want core.Entry, notify func(core.Notice)) (*entry, error) {
+func (s *store) add(want core.Entry, notify func(core.Notice)) (*entry, error) {
 	e := s.newEntry(want, notify)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -57,7 +57,7 @@ func (s *Store) add(want core.Entry, notify func(core.Notice)) (*entry, error) {
 	return e, nil
 }
 
-func (s *Store) remove(id uint64) *entry {
+func (s *store) remove(id uint64) *entry {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.entries[id]
@@ -66,7 +66,7 @@ func (s *Store) remove(id uint64) *entry {
 }
 
 // Renew implements [core.Store].
-func (s *Store) Renew(ctx context.Context, want core.Entry) (core.Status, error) {
+func (s *store) Renew(ctx context.Context, want core.Entry) (core.Status, error) {
 	if s.closed.Load() {
 		return core.Status{}, core.ErrClosed
 	}
@@ -105,11 +105,11 @@ func (e *entry) renew(ctx context.Context, want core.Entry) (core.Status, error)
 	case t.count(no) >= s.quorum:
 		return core.Status{}, errGone
 	}
-	return core.Status{}, fmt.Errorf("%w: only %d of %d servers confirmed the hold; %s", core.ErrUnavailable, t.count(yes), len(s.lags), t.err.Error())
+	return core.Status{}, fmt.Errorf("%w: only %d of %d servers confirmed the hold; %s", core.ErrUnavailable, t.count(yes), s.size, t.err.Error())
 }
 
 // Release implements [core.Store].
-func (s *Store) Release(ctx context.Context, want core.Entry) error {
+func (s *store) Release(ctx context.Context, want core.Entry) error {
 	e := s.remove(want.ID)
 	if e == nil {
 		if refused := s.check(want) != nil; refused {

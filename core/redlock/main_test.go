@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -145,6 +146,11 @@ func record(server *rig.Redis, key string) string {
 	return ''`
 	text, _ := server.Do("eval", find, 0, ":lock:"+key).Text()
 	return text
+}
+
+// hasWaiters reports whether the record is a packed one.
+func hasWaiters(server *rig.Redis, key string) bool {
+	return strings.HasPrefix(record(server, key), "\x95")
 }
 
 func awaitRecord(tb testing.TB, server *rig.Redis, key string) {

@@ -62,14 +62,14 @@ func (h history) value() int64 {
 // A proposal is one call of Raise.
 type proposal struct {
 	core.Mark
-	store   *Store
+	store   *store
 	caller  string
 	offered bool          // some server may have accepted its raise
 	writing chan struct{} // set once it is this Store's writer of the mark
 }
 
 // Raise implements [core.Store].
-func (s *Store) Raise(ctx context.Context, m core.Mark) (int64, error) {
+func (s *store) Raise(ctx context.Context, m core.Mark) (int64, error) {
 	p := proposal{Mark: m, store: s, caller: s.panel.Process() + "." + strconv.FormatUint(m.ID, 10)}
 	defer p.stopWriting()
 	for failures := 0; !s.closed.Load(); failures++ {
@@ -167,7 +167,7 @@ func (p *proposal) apply(r redisx.Register) (previous int64, next redisx.Registe
 // whether a majority has just that, and whether they are a majority at all.
 func (p *proposal) ask(ctx context.Context, verb redisx.Verb, ballot int64, r redisx.Register) (latest redisx.Register, shared, agreed bool, err error) {
 	s := p.store
-	registers, poll := make([]redisx.Register, len(s.lags)), s.newPoll(brief)
+	registers, poll := make([]redisx.Register, s.size), s.newPoll(brief)
 	t, err := poll.ask(ctx, s.panel.MarkRequest(verb, p.Name, ballot, r.Text, r.TTL), func(server int, a redisx.Answer) {
 		registers[server] = a.Register()
 		poll.answered(server, voteOf(a), a.Err)

@@ -36,7 +36,7 @@ func (set servers) each(yield func(int) bool) {
 	}
 }
 
-func (s *Store) all() servers { return 1<<len(s.lags) - 1 }
+func (s *store) all() servers { return 1<<s.size - 1 }
 
 type vote int
 
@@ -73,7 +73,7 @@ func (t tally) count(v vote) int { return t.votes[v].len() }
 // A poll counts the servers' answers to one question. They are cast from the
 // goroutines that receive them, and one caller awaits the outcome.
 type poll struct {
-	store    *Store
+	store    *store
 	began    time.Time
 	patience time.Duration
 	expected servers          // are waited for patiently in any case
@@ -84,7 +84,7 @@ type poll struct {
 	tally tally
 }
 
-func (s *Store) newPoll(patience time.Duration) *poll {
+func (s *store) newPoll(patience time.Duration) *poll {
 	return &poll{store: s, began: time.Now(), patience: patience, wake: make(chan struct{}, 1), tally: tally{pending: s.all()}}
 }
 
@@ -150,7 +150,7 @@ func (p *poll) await(ctx context.Context) (tally, error) {
 			return t, t.err
 		case t.count(failed) >= s.quorum:
 			// Not wrapped: one server's fault must not pass for the caller's.
-			return t, fmt.Errorf("%w: %d of %d servers failed; %s", core.ErrUnavailable, t.count(failed), len(s.lags), t.err.Error())
+			return t, fmt.Errorf("%w: %d of %d servers failed; %s", core.ErrUnavailable, t.count(failed), s.size, t.err.Error())
 		case t.pending == 0, t.count(failed)+t.count(abstained) >= s.quorum, p.isSettled(t):
 			return t, nil
 		case t.count(yes)+t.count(no) < s.quorum, p.patience == core.Forever:

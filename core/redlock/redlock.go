@@ -35,8 +35,17 @@ const (
 
 // Store is a [core.Store] on independent Redis servers. It is safe for
 // concurrent use.
-type Store struct {
+type Store struct{ methods }
+
+// methods keeps what only a Locker calls out of the documentation.
+type methods interface {
+	core.Store
+	Close() error
+}
+
+type store struct {
 	panel  *redisx.Panel
+	size   int // how many servers there are
 	quorum int
 	maxTTL time.Duration
 	lags   []atomic.Int64 // how long each server last kept a poll waiting
@@ -50,8 +59,6 @@ type Store struct {
 	mu      sync.Mutex
 	entries map[uint64]*entry // from Acquire to Release
 }
-
-var _ core.Store = (*Store)(nil)
 
 // An Option adjusts [New].
 type Option func(*config)
@@ -98,10 +105,10 @@ func New(ctx context.Context, clients []redis.UniversalClient, opts ...Option) (
 	if err != nil {
 		return nil, fmt.Errorf("redlock: %w", err)
 	}
-	return s, nil
+	return &Store{s}, nil
 }
 
-func open(ctx context.Context, clients []redis.UniversalClient, cfg config) (s *Store, err error) {
+func open(ctx context.Context, clients []redis.UniversalClient, cfg config) (s *store, err error) {
 	n := len(clients)
 	switch {
 	case n < 3 || n > maxServers || n%2 == 0:
@@ -109,7 +116,7 @@ func open(ctx context.Context, clients []redis.UniversalClient, cfg config) (s *
 	case cfg.maxTTL < leastMaxTTL || cfg.maxTTL > mostMaxTTL:
 		return nil, fmt.Errorf("%w: MaxTTL is %v, and must be from %v to %v", core.ErrInvalid, cfg.maxTTL, leastMaxTTL, mostMaxTTL)
 	}
-	s = &Store{quorum: n/2 + 1, maxTTL: cfg.maxTTL, lags: make([]atomic.Int64, n), entries: make(map[uint64]*entry)}
+	s = &store{size: n, quorum: n/2 + 1, maxTTL: cfg.maxTTL, lags: make([]atomic.Int64, n), entries: make(map[uint64]*entry)}
 	if s.panel, err = redisx.NewPanel(ctx, clients, cfg.Config, cfg.maxTTL, s.hear); err != nil {
 		return nil, err
 	}
@@ -128,7 +135,7 @@ func open(ctx context.Context, clients []redis.UniversalClient, cfg config) (s *
 }
 
 // join has every server checked, and returns those that have passed.
-func (s *Store) join(ctx context.Context) (servers, error) {
+func (s *store) join(ctx context.Context) (servers, error) {
 	p := s.newPoll(joinPatience)
 	p.settled = func(tally) bool { return false } // a fault in the last is worth hearing of
 	for i, voter := range s.panel.Voters {
@@ -148,7 +155,7 @@ func (s *Store) join(ctx context.Context) (servers, error) {
 }
 
 // awaitVotes waits out the youth of the servers, if a majority is too young.
-func (s *Store) awaitVotes(ctx context.Context, joined servers) error {
+func (s *store) awaitVotes(ctx context.Context, joined servers) error {
 	var waits []time.Duration
 	for i := range joined.each {
 		counter, young := s.panel.Voters[i].Standing()
@@ -169,7 +176,9 @@ func (s *Store) awaitVotes(ctx context.Context, joined servers) error {
 // Close ends this Store's holds as lost and fails its waiters, and leaves the
 // clients open. Each key passes on at its unlock, or when its lease ends. To let
 // holders finish first, call [core.Locker.Shutdown] before Close.
-func (s *Store) Close() error {
+func (s *Store) Close() error { return s.methods.Close() }
+
+func (s *store) Close() error {
 	s.closed.Store(true)
 	s.panel.Close()
 	s.notifyAll(core.Notice{Err: core.ErrClosed})
@@ -177,7 +186,7 @@ func (s *Store) Close() error {
 }
 
 // hear takes in a server's news.
-func (s *Store) hear(server int, news redisx.News) {
+func (s *store) hear(server int, news redisx.News) {
 	if news.Entry == 0 {
 		s.notifyAll(core.Notice{}) // holders renew, which restores what was forgotten
 	} else if e := s.find(news.Entry); e != nil && (!news.Free || e.freedOn(server)) {
@@ -185,13 +194,13 @@ func (s *Store) hear(server int, news redisx.News) {
 	}
 }
 
-func (s *Store) find(id uint64) *entry {
+func (s *store) find(id uint64) *entry {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.entries[id]
 }
 
-func (s *Store) notifyAll(n core.Notice) {
+func (s *store) notifyAll(n core.Notice) {
 	s.mu.Lock()
 	notifies := make([]func(core.Notice), 0, len(s.entries))
 	for _, e := range s.entries {
