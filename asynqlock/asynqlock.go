@@ -25,10 +25,10 @@ import (
 // The reasons for which a delivery does not reach the handler, as found in
 // [core.Event].Reason.
 const (
-	Busy        = "busy"        // the key is held; the task was put back
-	Unavailable = "unavailable" // the store did not answer; the task was put back
-	Done        = "done"        // the key has already succeeded under Once
-	Invalid     = "invalid"     // the task has no usable key; it failed
+	ReasonBusy        = "busy"        // the key is held; the task was put back
+	ReasonUnavailable = "unavailable" // the store did not answer; the task was put back
+	ReasonDone        = "done"        // the key has already succeeded under Once
+	ReasonInvalid     = "invalid"     // the task has no usable key; it failed
 )
 
 const (
@@ -42,8 +42,8 @@ type Option func(*config)
 
 type config struct{ lock []core.Option }
 
-// With passes options to the lock. The defaults are the task's type as
-// [core.Name], and a [core.Wait] of 1 s in a handler and 10 s in a [Client].
+// With passes options to each lock. The defaults are a [core.Wait] of 1 s, or
+// 10 s in a [Client], and the task's type as [core.Name].
 func With(opts ...core.Option) Option {
 	return func(c *config) { c.lock = append(c.lock, opts...) }
 }

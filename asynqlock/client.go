@@ -87,6 +87,10 @@ func (c *Client) Schedule(jobs *cronlock.Cron, name, spec string, t *asynq.Task,
 	return jobs.AddFunc(name, spec, func(ctx context.Context) error {
 		id := "pawl/tick/" + name + "/" + strconv.FormatInt(cronlock.Tick(ctx).UnixMilli(), 10)
 		return persist(ctx, func() error {
+			// An id that is free proves nothing, as its task may have moved.
+			if queue, err := c.queueWith(ctx, id); err != nil || queue != "" {
+				return err
+			}
 			if _, err := c.enqueueAs(ctx, id, t, opts); !errors.Is(err, asynq.ErrTaskIDConflict) {
 				return err
 			}

@@ -67,27 +67,57 @@ func TestTaskThatMovesStillBlocksItsKey(t *testing.T) {
 	s.serveLocked(1, quick)
 	s.await("ten moves", func() bool {
 		s.wantEnqueue(asynq.ErrDuplicateTask)(client.Enqueue(t.Context(), key, s.task("A", "second")))
-		return len(s.reported(core.EventSkipped, asynqlock.Busy)) >= 10
+		return len(s.reported(core.EventSkipped, asynqlock.ReasonBusy)) >= 10
 	})
 	release()
 	s.drain(0, 0)
 	s.wantStarts("first", 1)
 }
 
-// beforeDelete runs a function just before its client deletes a task, which is
-// the only script here that names a queue's groups.
-type beforeDelete func()
+func TestCopyThatOvertakesItsOriginalStillBlocksItsKey(t *testing.T) {
+	s := newShop(t)
+	client, key := s.keyedClient(), s.key("A")
+	s.hold("A")
+	s.wantEnqueue(nil)(client.Enqueue(t.Context(), key, s.task("A", "first", asynq.MaxRetry(0))))
 
-func (beforeDelete) DialHook(next redis.DialHook) redis.DialHook { return next }
+	// The original is revoked only once its copy has asked twice for another id.
+	overtaken, overtake := s.gate()
+	var copies, deliveries atomic.Int64
+	s.rdb = redisServer(t).Client(t)
+	s.rdb.AddHook(before{"pawl-copy", func(cmd redis.Cmder) {
+		if cmd.Name() == "evalsha" && copies.Add(1) == 3 {
+			overtake()
+		}
+	}})
+	linger := func(next asynq.Handler) asynq.Handler {
+		return asynq.HandlerFunc(func(ctx context.Context, t *asynq.Task) error {
+			if deliveries.Add(1) == 1 {
+				defer func() { <-overtaken }()
+			}
+			return next.ProcessTask(ctx, t)
+		})
+	}
+	s.serve(asynqlock.Config(s.config(2)), quick, linger, asynqlock.Middleware(s.locker(), claimOf))
+	s.awaitSkips(asynqlock.ReasonBusy, 5)
+	s.wantEnqueue(asynq.ErrDuplicateTask)(client.Enqueue(t.Context(), key, s.task("A", "second")))
+}
 
-func (beforeDelete) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+// before calls do just before its client sends a command that has text in it.
+type before struct {
+	text string
+	do   func(redis.Cmder)
+}
+
+func (before) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (before) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return next
 }
 
-func (f beforeDelete) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+func (b before) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if strings.Contains(fmt.Sprint(cmd.Args()), "}:groups") {
-			f()
+		if strings.Contains(fmt.Sprintf("%s", cmd.Args()), b.text) {
+			b.do(cmd)
 		}
 		return next(ctx, cmd)
 	}
@@ -104,7 +134,8 @@ func TestTaskThatFailedForGoodFreesItsKeyForExactlyOne(t *testing.T) {
 	// A rival that got in now would have its task deleted for the archived one.
 	var rivalErr error
 	rdb := redisServer(t).Client(t)
-	rdb.AddHook(beforeDelete(func() { _, rivalErr = rival.Enqueue(t.Context(), key, s.task("A", "rival")) }))
+	const deleting = "}:groups" // no other script here names a queue's groups
+	rdb.AddHook(before{deleting, func(redis.Cmder) { _, rivalErr = rival.Enqueue(t.Context(), key, s.task("A", "rival")) }})
 	s.wantEnqueue(nil)(asynqlock.NewClient(rdb, s.locker()).EnqueueWindow(t.Context(), key, time.Hour, s.task("A", "again")))
 	s.wantEnqueue(core.ErrBusy)(nil, rivalErr)
 	s.wantEnqueue(asynq.ErrDuplicateTask)(rival.Enqueue(t.Context(), key, s.task("A", "rival")))
@@ -195,22 +226,46 @@ func TestReplicasEnqueueOneTaskATick(t *testing.T) {
 	}
 }
 
+// repeatTick runs the same tick at each call, on a store that knows nothing of
+// the run before, as after a crash.
+func (s *shop) repeatTick(opts ...asynq.Option) {
+	scheduler, locks := cron.New(), s.lockerOn(memstore.New())
+	id, err := asynqlock.NewClient(s.rdb, locks).Schedule(cronlock.New(scheduler, locks), s.queue, "@every 43800h", s.task("A", "tick"), opts...)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	scheduler.Entry(id).Job.Run()
+}
+
+func TestRepeatedTickFindsATaskThatHasMoved(t *testing.T) {
+	s := newShop(t)
+	release := s.hold("A")
+	freeKey := func(next asynq.Handler) asynq.Handler { // so that the task moves just once
+		return asynq.HandlerFunc(func(ctx context.Context, t *asynq.Task) error {
+			if id, _ := asynq.GetTaskID(ctx); strings.HasSuffix(id, "~moved") {
+				release()
+			}
+			return next.ProcessTask(ctx, t)
+		})
+	}
+	s.serve(asynqlock.Config(s.config(1)), quick, freeKey, asynqlock.Middleware(s.locker(), claimOf))
+	for range 2 {
+		s.repeatTick(asynq.MaxRetry(0))
+		s.drain(0, 0)
+	}
+	s.wantStarts("tick", 1)
+}
+
 func TestRepeatedTickEnqueuesNoSecondTask(t *testing.T) {
 	s := newShop(t)
 	s.serveLocked(1, quick)
-	// Each store knows nothing of the run before, as after a crash.
 	for range 2 {
-		scheduler, locks := cron.New(), s.lockerOn(memstore.New())
-		id, err := asynqlock.NewClient(s.rdb, locks).Schedule(cronlock.New(scheduler, locks), "job", "@every 43800h", s.task("A", "tick"))
-		if err != nil {
-			t.Fatal(err)
-		}
-		scheduler.Entry(id).Job.Run()
+		s.repeatTick()
 		s.drain(0, 0)
 	}
 	s.wantStarts("tick", 1)
 	for tick := range s.ticks {
-		if _, err := s.inspector.GetTaskInfo(s.queue, fmt.Sprint("pawl/tick/job/", tick)); err != nil {
+		if _, err := s.inspector.GetTaskInfo(s.queue, fmt.Sprint("pawl/tick/", s.queue, "/", tick)); err != nil {
 			t.Errorf("the task's id has changed its format: %v", err)
 		}
 	}

@@ -63,7 +63,7 @@ func Config(cfg asynq.Config) asynq.Config {
 	}
 	if user.ErrorHandler != nil {
 		cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(ctx context.Context, t *asynq.Task, err error) {
-			if p, ok := errors.AsType[*postponed](err); !ok || p.reason != Busy {
+			if p, ok := errors.AsType[*postponed](err); !ok || p.reason != ReasonBusy {
 				user.ErrorHandler.HandleError(ctx, t, err)
 			}
 		})
@@ -132,7 +132,7 @@ type postponed struct {
 
 func newPostponed(ctx context.Context, reason string, cause error) *postponed {
 	p := &postponed{reason: reason, cause: cause, delay: time.Second + rand.N(time.Second)}
-	if lockErr, ok := errors.AsType[*core.Error](cause); ok && reason == Busy {
+	if lockErr, ok := errors.AsType[*core.Error](cause); ok && reason == ReasonBusy {
 		p.delay = serverIn(ctx).delay(lockErr.Key)
 	}
 	return p

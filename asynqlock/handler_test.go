@@ -68,6 +68,15 @@ func (d *desk) want(err, wantErr error, calls int) {
 	}
 }
 
+// both returns Middleware and Once, outermost first.
+func (d *desk) both(claim func(*asynq.Task) (core.Claim, error), onceFirst bool) []asynq.MiddlewareFunc {
+	both := []asynq.MiddlewareFunc{asynqlock.Middleware(d.locks, claim), asynqlock.Once(d.locks, keyOf, core.Forever)}
+	if onceFirst {
+		slices.Reverse(both)
+	}
+	return both
+}
+
 func succeed(context.Context) error { return nil }
 
 func TestWaitingTakesLittleOfATasksTimeout(t *testing.T) {
@@ -91,6 +100,27 @@ func TestWaitingTakesLittleOfATasksTimeout(t *testing.T) {
 			}
 		}
 	})
+}
+
+// silent is a store that never answers a request for a lock.
+type silent struct{ *memstore.Store }
+
+func (silent) Acquire(ctx context.Context, _ core.Entry, _ func(core.Notice)) (core.Status, error) {
+	<-ctx.Done()
+	return core.Status{}, ctx.Err()
+}
+
+func TestSilentStoreIsNeverBusyWhateverTheTimeout(t *testing.T) {
+	for _, timeout := range []time.Duration{2 * time.Second, 15 * time.Second, time.Hour} {
+		atDesk(t, func(d *desk) {
+			err := d.deliver("A", timeout, succeed, asynqlock.Middleware(core.New(silent{d.store}), claimOf))
+			d.want(err, core.ErrUnavailable, 0)
+			if d.cfg.IsFailure(err) {
+				d.Errorf("with a timeout of %v the outage used a retry", timeout)
+			}
+			time.Sleep(time.Minute) // for the abandoned calls to end
+		})
+	}
 }
 
 func TestBacklogReturnsAtABoundedPace(t *testing.T) {
@@ -210,11 +240,7 @@ func TestOnceComposesWithMiddleware(t *testing.T) {
 		for _, onceFirst := range []bool{false, true} {
 			t.Run(fmt.Sprint(key, onceFirst), func(t *testing.T) {
 				atDesk(t, func(d *desk) {
-					both := []asynq.MiddlewareFunc{asynqlock.Middleware(d.locks, claim), asynqlock.Once(d.locks, keyOf, core.Forever)}
-					if onceFirst {
-						slices.Reverse(both)
-					}
-					unlock := d.hold(key)
+					both, unlock := d.both(claim, onceFirst), d.hold(key)
 					d.want(d.deliver("A", time.Hour, succeed, both...), core.ErrBusy, 0)
 					_ = unlock()
 					d.want(d.deliver("A", time.Hour, succeed, both...), nil, 1)
@@ -240,16 +266,18 @@ func TestOnceRecordsASuccessWhateverHappenedAroundIt(t *testing.T) {
 			time.AfterFunc(5*time.Second, func() { d.store.SetDown(false) })
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			atDesk(t, func(d *desk) {
-				both := []asynq.MiddlewareFunc{asynqlock.Middleware(d.locks, claimOf), asynqlock.Once(d.locks, keyOf, time.Hour)}
-				d.want(d.deliver("A", time.Minute, func(context.Context) error {
-					mishap(d)
-					return nil
-				}, both...), nil, 1)
-				d.want(d.deliver("A", time.Minute, succeed, both...), nil, 1)
+		for _, onceFirst := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, " ", onceFirst), func(t *testing.T) {
+				atDesk(t, func(d *desk) {
+					both := d.both(claimOf, onceFirst)
+					d.want(d.deliver("A", time.Minute, func(context.Context) error {
+						mishap(d)
+						return nil
+					}, both...), nil, 1)
+					d.want(d.deliver("A", time.Minute, succeed, both...), nil, 1)
+				})
 			})
-		})
+		}
 	}
 }
 

@@ -32,7 +32,7 @@ func Middleware(l *core.Locker, claim func(*asynq.Task) (core.Claim, error), opt
 	if claim == nil {
 		claim = ByPayload
 	}
-	return (&guard{config: newConfig(defaultWait, opts), locker: l, claim: claim}).wrap
+	return (&guard{config: newConfig(defaultWait, opts), locker: l, claimOf: claim}).wrap
 }
 
 // ByPayload claims one key for all tasks with the same type and the same bytes
@@ -45,15 +45,16 @@ func ByPayload(t *asynq.Task) (core.Claim, error) {
 // A guard is one use of Middleware or Once.
 type guard struct {
 	config
-	locker *core.Locker
-	claim  func(*asynq.Task) (core.Claim, error)
-	window time.Duration // how long a success is remembered; 0 for Middleware
+	locker  *core.Locker
+	claimOf func(*asynq.Task) (core.Claim, error)
+	window  time.Duration // how long a success is remembered; 0 for Middleware
 }
 
 // A delivery is what the guards around one handler tell each other.
 type delivery struct {
-	reported  atomic.Bool // so that one delivery is one run or one skip
-	succeeded atomic.Bool // under Once, after which nothing may cause a retry
+	outside   context.Context // as the first guard got it, so that no loss ends it
+	reported  atomic.Bool     // so that one delivery is one run or one skip
+	underOnce atomic.Bool     // so that no guard, further in or out, has a success retried
 }
 
 type deliveryKey struct{}
@@ -62,23 +63,23 @@ type deliveryKey struct{}
 type attempt struct {
 	*guard
 	*delivery
-	task *asynq.Task
-	held core.Claim
-	opts []core.Option
+	task  *asynq.Task
+	claim core.Claim
+	opts  []core.Option
 }
 
 func (g *guard) wrap(next asynq.Handler) asynq.Handler {
 	return asynq.HandlerFunc(func(ctx context.Context, t *asynq.Task) error {
-		claim, err := g.claim(t)
+		claim, err := g.claimOf(t)
 		if err == nil && claim.Err() == nil && len(claim.Keys()) == 0 {
 			return next.ProcessTask(ctx, t)
 		}
 		d, ok := ctx.Value(deliveryKey{}).(*delivery)
 		if !ok {
-			d = new(delivery)
+			d = &delivery{outside: ctx}
 			ctx = context.WithValue(ctx, deliveryKey{}, d)
 		}
-		a := attempt{guard: g, delivery: d, task: t, held: claim, opts: g.lockOptions(t.Type())}
+		a := attempt{guard: g, delivery: d, task: t, claim: claim, opts: g.lockOptions(t.Type())}
 		switch {
 		case err != nil:
 			return a.fail(ctx, err)
@@ -92,17 +93,18 @@ func (g *guard) wrap(next asynq.Handler) asynq.Handler {
 func (a *attempt) process(ctx context.Context, next asynq.Handler) error {
 	for {
 		settled, err := a.try(ctx, next)
-		if settled || ctx.Err() != nil {
+		// The loss of a guard further out ends ctx too, and is no fault of the task.
+		if settled || ctx.Err() != nil && !errors.Is(context.Cause(ctx), core.ErrLost) {
 			return err
 		}
-		reason := Busy
+		reason := ReasonBusy
 		switch {
 		case errors.Is(err, core.ErrUnavailable), errors.Is(err, core.ErrLost):
-			reason = Unavailable
+			reason = ReasonUnavailable
 		case !errors.Is(err, core.ErrBusy):
 			return a.fail(ctx, err)
 		}
-		if outcome := putBack(ctx, a.task, newPostponed(ctx, reason, err)); outcome != nil {
+		if outcome := putBack(a.outside, a.task, newPostponed(ctx, reason, err)); outcome != nil {
 			a.report(ctx, core.Event{Kind: core.EventSkipped, Reason: reason, Err: err})
 			return outcome
 		}
@@ -116,20 +118,18 @@ func (a *attempt) process(ctx context.Context, next asynq.Handler) error {
 // try locks and calls on. Unless it settles the delivery, the handler has not
 // run, and the error is this guard's own.
 func (a *attempt) try(ctx context.Context, next asynq.Handler) (settled bool, err error) {
-	interruptible, interrupt := context.WithCancelCause(ctx)
-	defer interrupt(nil)
-	held, unlock, err := a.lock(interruptible, interrupt)
+	held, unlock, err := a.lock(ctx)
 	if err != nil {
 		return false, err
 	}
 	defer unlock() //nolint:errcheck // for a panic or a skip; after a run it is checked
 
 	if a.window > 0 {
+		a.underOnce.Store(true)
 		if done, err := a.isDone(held); err != nil {
 			return false, err
 		} else if done {
-			a.succeeded.Store(true)
-			a.report(ctx, core.Event{Kind: core.EventSkipped, Reason: Done})
+			a.report(ctx, core.Event{Kind: core.EventSkipped, Reason: ReasonDone})
 			return true, nil
 		}
 	}
@@ -141,15 +141,14 @@ func (a *attempt) try(ctx context.Context, next asynq.Handler) (settled bool, er
 	}()
 	err = next.ProcessTask(held, a.task)
 	if err == nil && a.window > 0 {
-		a.succeeded.Store(true)
 		a.markDone(held)
 	}
 	run.Err = err
 	if loss := unlock(); loss != nil && !errors.Is(err, loss) {
 		run.Err = errors.Join(loss, err)
 	}
-	// A loss changes nothing for a task that was put back, or is known to be done.
-	if isPostponed(err) || err == nil && a.succeeded.Load() {
+	// A loss changes nothing for a task that was put back, or that Once marks done.
+	if isPostponed(err) || err == nil && a.underOnce.Load() {
 		return true, err
 	}
 	return true, run.Err
@@ -158,32 +157,54 @@ func (a *attempt) try(ctx context.Context, next asynq.Handler) (settled bool, er
 // errPanicked is what observers are told. The panic itself goes on to asynq.
 var errPanicked = errors.New("the handler panicked")
 
-// lock queues only if the server can spare the worker and the task the time. It
-// gives up, by interrupting ctx, well before asynq would count a timeout.
-func (a *attempt) lock(ctx context.Context, interrupt context.CancelCauseFunc) (context.Context, func() error, error) {
-	left := core.Forever
-	if deadline, ok := ctx.Deadline(); ok {
-		left = time.Until(deadline)
-	}
-	opts, patience, verdict := a.opts, left/10, core.ErrBusy
-	if s := serverIn(ctx); left >= roomToWait && s.spareWorker() {
-		defer s.reclaimWorker()
-	} else {
-		opts, patience, verdict = append(opts, core.Wait(0)), left/2, core.ErrUnavailable
-	}
+// errImpatient ends a wait that has had its share of the task's time.
+var errImpatient = errors.New("the task has no more time to queue")
 
+// lock queues only if the server can spare the worker and the task the time. It
+// gives up well before asynq would count a timeout.
+func (a *attempt) lock(ctx context.Context) (held context.Context, unlock func() error, err error) {
+	left := timeLeft(ctx)
+	if s := serverIn(ctx); left >= roomToWait && s.spareWorker() {
+		held, unlock, err = a.lockWithin(ctx, left/10, errImpatient, a.opts)
+		s.reclaimWorker()
+		// A wait that was cut short does not tell a busy key from a silent store.
+		if !errors.Is(err, errImpatient) {
+			return held, unlock, err
+		}
+	}
+	return a.lockWithin(ctx, left/2, core.ErrUnavailable, append(a.opts, core.Wait(0)))
+}
+
+// lockWithin fails with verdict after patience. A deadline would not do, since
+// the handler would inherit it.
+func (a *attempt) lockWithin(ctx context.Context, patience time.Duration, verdict error, opts []core.Option) (context.Context, func() error, error) {
+	ctx, interrupt := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(patience, func() { interrupt(verdict) })
-	held, unlock, err := a.locker.Lock(ctx, a.held, opts...)
+	held, unlock, err := a.locker.Lock(ctx, a.claim, opts...)
 	if !timer.Stop() && err == nil {
 		_ = unlock() // nothing was done under it
-		return nil, nil, &core.Error{Key: a.held.Keys()[0], Err: verdict}
+		err = &core.Error{Key: a.claim.Keys()[0], Err: verdict}
 	}
-	return held, unlock, err
+	if err != nil {
+		interrupt(nil)
+		return nil, nil, err
+	}
+	return held, func() error {
+		defer interrupt(nil)
+		return unlock()
+	}, nil
+}
+
+func timeLeft(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return time.Until(deadline)
+	}
+	return core.Forever
 }
 
 // fail ends a delivery that can never be locked as it stands.
 func (a *attempt) fail(ctx context.Context, err error) error {
-	a.report(ctx, core.Event{Kind: core.EventSkipped, Reason: Invalid, Err: err})
+	a.report(ctx, core.Event{Kind: core.EventSkipped, Reason: ReasonInvalid, Err: err})
 	return fmt.Errorf("asynqlock: locking task %.100q: %w", a.task.Type(), err)
 }
 
@@ -191,7 +212,7 @@ func (a *attempt) fail(ctx context.Context, err error) error {
 // has done so.
 func (a *attempt) report(ctx context.Context, e core.Event) {
 	if !a.reported.Swap(true) {
-		e.Claim = a.held
+		e.Claim = a.claim
 		a.locker.Report(ctx, e, a.opts...)
 	}
 }

@@ -43,7 +43,7 @@ func TestOnlyTasksThatShareAKeyWaitForEachOther(t *testing.T) {
 	s.enqueue("A", "A3", asynq.MaxRetry(1))
 	s.enqueue("B", "B1")
 	s.awaitStart("B1")
-	s.awaitSkips(asynqlock.Busy, 10)
+	s.awaitSkips(asynqlock.ReasonBusy, 10)
 	open()
 
 	s.drain(0, 0)
@@ -90,7 +90,7 @@ func TestLastAttemptSurvivesContentionWithItsSettings(t *testing.T) {
 		t.Fatal(err)
 	}
 	s.serveLocked(1, func(context.Context, string) error { return errBroken })
-	s.awaitSkips(asynqlock.Busy, 3)
+	s.awaitSkips(asynqlock.ReasonBusy, 3)
 	release()
 
 	s.drain(1, 1)
@@ -123,7 +123,7 @@ func TestContentionAfterARealFailureKeepsTheLastRetry(t *testing.T) {
 	if err := s.inspector.UnpauseQueue(s.queue); err != nil {
 		t.Fatal(err)
 	}
-	s.awaitSkips(asynqlock.Busy, 3)
+	s.awaitSkips(asynqlock.ReasonBusy, 3)
 	release()
 	s.drain(2, 1)
 	s.wantStarts("A1", 2)
@@ -135,7 +135,7 @@ func TestCopyNeverTakesThePlaceOfAnotherTask(t *testing.T) {
 	s.enqueue("A", "first", asynq.MaxRetry(0), asynq.TaskID("id"))
 	s.enqueue("A", "second", asynq.MaxRetry(0), asynq.TaskID("id~moved"))
 	s.serveLocked(2, quick)
-	s.awaitSkips(asynqlock.Busy, 6)
+	s.awaitSkips(asynqlock.ReasonBusy, 6)
 	release()
 	s.drain(0, 0)
 	s.wantStarts("first", 1)
@@ -152,8 +152,26 @@ func TestLostReplyToACopyMakesNoSecondCopy(t *testing.T) {
 	dropped := proxy.DropReply(rig.Cut, "pawl-copy")
 	s.serveLocked(1, quick)
 	<-dropped
-	s.awaitSkips(asynqlock.Busy, 2)
+	s.awaitSkips(asynqlock.ReasonBusy, 2)
 	release()
+	s.drain(0, 0)
+	s.wantStarts("A1", 1)
+}
+
+func TestLossBetweenTwoGuardsPutsTheTaskBack(t *testing.T) {
+	s, store := newShop(t), memstore.New()
+	locks := s.lockerOn(store)
+	var deliveries atomic.Int64
+	loseAtFirst := func(next asynq.Handler) asynq.Handler {
+		return asynq.HandlerFunc(func(ctx context.Context, t *asynq.Task) error {
+			if deliveries.Add(1) == 1 {
+				store.Lose(s.key("A"))
+			}
+			return next.ProcessTask(ctx, t)
+		})
+	}
+	s.enqueue("A", "A1", asynq.MaxRetry(0))
+	s.serve(asynqlock.Config(s.config(1)), quick, asynqlock.Middleware(locks, claimOf), loseAtFirst, asynqlock.Once(locks, keyOf, time.Hour))
 	s.drain(0, 0)
 	s.wantStarts("A1", 1)
 }
@@ -163,7 +181,7 @@ func TestContentionUsesNoRetryWithoutConfig(t *testing.T) {
 	release := s.hold("A")
 	s.enqueue("A", "A1", asynq.MaxRetry(2))
 	s.serve(s.config(1), func(context.Context, string) error { return errBroken }, asynqlock.Middleware(s.locker(), claimOf))
-	s.awaitSkips(asynqlock.Busy, 1)
+	s.awaitSkips(asynqlock.ReasonBusy, 1)
 	release()
 	s.drain(3, 1)
 	s.wantStarts("A1", 3)
@@ -194,7 +212,7 @@ func TestHandlerThatTimedOutKeepsItsRetryOut(t *testing.T) {
 		return nil
 	})
 	s.awaitStart("A1")
-	s.awaitSkips(asynqlock.Busy, 3)
+	s.awaitSkips(asynqlock.ReasonBusy, 3)
 	s.wantStarts("A1", 1)
 	open()
 	s.await("the retry", func() bool { return s.starts("A1") > 1 })
@@ -270,7 +288,7 @@ func TestLockerShutdownWaitsForAHandlerThatAsynqAbandoned(t *testing.T) {
 	server.Shutdown()
 
 	s.serveLocked(1, quick)
-	s.awaitSkips(asynqlock.Busy, 1)
+	s.awaitSkips(asynqlock.ReasonBusy, 1)
 	open()
 	if err := locks.Shutdown(t.Context()); err != nil || !returned.Load() {
 		t.Errorf("Shutdown gave %v, with the handler returned: %v", err, returned.Load())

@@ -42,10 +42,10 @@ func Once(l *core.Locker, key func(*asynq.Task) (string, error), window time.Dur
 		}
 		return core.Key(name), err
 	}
-	return (&guard{config: newConfig(defaultWait, opts), locker: l, claim: claim, window: window}).wrap
+	return (&guard{config: newConfig(defaultWait, opts), locker: l, claimOf: claim, window: window}).wrap
 }
 
-func (a *attempt) doneMark() string { return nameIn("asynq/done", a.held.Keys()[0]) }
+func (a *attempt) doneMark() string { return nameIn("asynq/done", a.claim.Keys()[0]) }
 
 // isDone is asked under the lock, where no success can be on its way to the mark.
 func (a *attempt) isDone(held context.Context) (bool, error) {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"reflect"
 	"strings"
+	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
@@ -18,7 +19,11 @@ const (
 	twinSuffix = "~moved"
 	// copyHeader has a random value, by which a worker knows a copy for its own.
 	copyHeader = "pawl-copy"
+	// revokeWait is how long a copy waits for the id of the task that it replaced.
+	revokeWait = 5 * time.Second
 )
+
+var errNotRevoked = errors.New("the task's original has yet to be revoked")
 
 // putBack returns the error that sends an unrun task back to its queue with its
 // retries intact, or nil if there is no way to do that.
@@ -36,8 +41,8 @@ func putBack(ctx context.Context, t *asynq.Task, p *postponed) error {
 	if rdb == nil {
 		return nil
 	}
-	stamp := rand.Text()
-	if err := persist(ctx, func() error { return copyTask(ctx, rdb, stamp, p) }); err != nil {
+	stamp, patientUntil := rand.Text(), time.Now().Add(min(revokeWait, timeLeft(ctx)/4))
+	if err := persist(ctx, func() error { return copyTask(ctx, rdb, stamp, patientUntil, p) }); err != nil {
 		return fmt.Errorf("asynqlock: the task did not run (%w), and could not be put back: %w", p.cause, err)
 	}
 	return fmt.Errorf("%w (as a copy: %w)", p, asynq.RevokeTask)
@@ -45,7 +50,7 @@ func putBack(ctx context.Context, t *asynq.Task, p *postponed) error {
 
 // copyTask schedules a copy of the task in ctx. It is safe to repeat with the
 // same stamp.
-func copyTask(ctx context.Context, rdb redis.UniversalClient, stamp string, p *postponed) error {
+func copyTask(ctx context.Context, rdb redis.UniversalClient, stamp string, patientUntil time.Time, p *postponed) error {
 	id, _ := asynq.GetTaskID(ctx)
 	queue, _ := asynq.GetQueueName(ctx)
 	inspector := asynq.NewInspectorFromRedisClient(rdb)
@@ -68,6 +73,11 @@ func copyTask(ctx context.Context, rdb redis.UniversalClient, stamp string, p *p
 	other, err := inspector.GetTaskInfo(queue, twin(id))
 	if err != nil || other.Headers[copyHeader] == stamp {
 		return err
+	}
+	// A copy can be back before its original is gone. Under a random id, a Client
+	// would no longer find it.
+	if info.Headers[copyHeader] != "" && other.State == asynq.TaskStateActive && time.Now().Before(patientUntil) {
+		return errNotRevoked
 	}
 	if _, err := client.EnqueueContext(ctx, task, asynq.TaskID(stamp)); !errors.Is(err, asynq.ErrTaskIDConflict) {
 		return err
