@@ -22,8 +22,8 @@ import (
 	"github.com/pawl-go/pawl/core"
 )
 
-// MaxNameLen is the most bytes in a job's name.
-const MaxNameLen = 200
+// maxNameLen leaves room for the prefixes of a job's key and marks.
+const maxNameLen = 200
 
 // A Cron adds jobs that run once across replicas to a [cron.Cron], which keeps
 // its parser, zone, chain and other jobs. It is safe for concurrent use.
@@ -54,14 +54,14 @@ func New(c *cron.Cron, l *core.Locker, opts ...Option) *Cron {
 // The context given to fn holds [Key](name) and carries the [Tick]. It ends when
 // the lock is lost or [Cron.Stop] is called. A panic in fn becomes its error.
 //
-// A spec that is malformed or never fires, and a name that is empty, too long or
-// in use, give an error matching [core.ErrInvalid].
+// A spec that is malformed or never fires, and a name that is empty, over 200
+// bytes or in use, give an error matching [core.ErrInvalid].
 func (c *Cron) AddFunc(name, spec string, fn func(context.Context) error, opts ...Option) (cron.EntryID, error) {
 	c.adding.Lock()
 	defer c.adding.Unlock()
 	j, err := c.newJob(name, spec, fn, opts)
 	if err != nil {
-		return 0, fmt.Errorf("cronlock: job %.*q: %w: %w", MaxNameLen, name, core.ErrInvalid, err)
+		return 0, fmt.Errorf("cronlock: job %.*q: %w: %w", maxNameLen, name, core.ErrInvalid, err)
 	}
 	return c.cron.Schedule(j, j), nil
 }
@@ -128,8 +128,8 @@ func (c *Cron) newJob(name, spec string, fn func(context.Context) error, opts []
 		opt(&cfg)
 	}
 	switch {
-	case name == "" || len(name) > MaxNameLen:
-		return nil, fmt.Errorf("the name has %d bytes, and must have 1 to %d", len(name), MaxNameLen)
+	case name == "" || len(name) > maxNameLen:
+		return nil, fmt.Errorf("the name has %d bytes, and must have 1 to %d", len(name), maxNameLen)
 	case fn == nil:
 		return nil, errors.New("there is nothing to run: the job is nil")
 	case cfg.err != nil:

@@ -38,7 +38,7 @@ func TestBadJobsAreRefusedWhenAdded(t *testing.T) {
 			{"job", "@every 500ms", "whole number of seconds"},
 			{"job", "CRON_TZ=UTC @every 1.5s ", "whole number of seconds"},
 			{"", "@daily", "has 0 bytes"},
-			{strings.Repeat("n", cronlock.MaxNameLen+1), "@daily", "has 201 bytes"},
+			{strings.Repeat("n", 201), "@daily", "has 201 bytes"},
 			{"taken", "@hourly", "already in use"},
 		} {
 			id, err := r.AddFunc(c.name, c.spec, lasting(0))
@@ -65,7 +65,7 @@ func (drifting) Next(t time.Time) time.Time            { return t.Add(time.Hour)
 
 func TestRemovedJobStopsAndFreesItsName(t *testing.T) {
 	simulate(t, func(f *fleet) {
-		name := strings.Repeat("n", cronlock.MaxNameLen)
+		name := strings.Repeat("n", 200)
 		r := f.replica(0).start(name, "* * * * *", lasting(0), cronlock.CatchUp(time.Hour))
 		f.until(90 * second)
 		r.scheduler.Remove(r.scheduler.Entries()[0].ID)
@@ -134,7 +134,7 @@ func TestBadLockOptionNeverRunsTheJobUnlocked(t *testing.T) {
 		f.replica(0).start("job", "* * * * *", lasting(0), append(opts, cronlock.With(core.TTL(0), core.Name("mine")))...)
 		f.until(90 * second)
 		f.wantTicks()
-		if skips := f.outcomes(core.EventSkipped, cronlock.Invalid); len(skips) != 1 || skips[0].Name != "mine" || !errors.Is(skips[0].Err, core.ErrInvalid) {
+		if skips := f.outcomes(core.EventSkipped, cronlock.ReasonInvalid); len(skips) != 1 || skips[0].Name != "mine" || !errors.Is(skips[0].Err, core.ErrInvalid) {
 			f.t.Errorf("got %v, want one skip of mine with ErrInvalid", f.events)
 		}
 	})

@@ -47,7 +47,7 @@ func ExampleWith() {
 	scheduler, locks := cron.New(), core.New(memstore.New())
 
 	alert := core.ObserverFunc(func(ctx context.Context, e core.Event) {
-		if e.Kind == core.EventSkipped && e.Reason != cronlock.Taken {
+		if e.Kind == core.EventSkipped && e.Reason != cronlock.ReasonTaken {
 			log.Printf("%s skipped %v: %s", e.Name, cronlock.Tick(ctx), e.Reason)
 		}
 	})

@@ -104,7 +104,7 @@ func TestJobDoesNotStartOnceItsLockIsLost(t *testing.T) {
 		f.replicaOn(losing{f.store}).start("job", "* * * * *", lasting(0))
 		f.until(90 * second)
 		f.wantTicks()
-		f.wantSkips(cronlock.Lost, 1)
+		f.wantSkips(cronlock.ReasonLost, 1)
 	})
 }
 
@@ -118,10 +118,10 @@ func TestOutageSkipsTheTickUnlessAnOptionSaysToKeepIt(t *testing.T) {
 		f.until(4*minute + second)
 		if len(opts) == 0 {
 			f.wantTicks(minute, 4*minute)
-			f.wantSkips(cronlock.Unavailable, 2)
+			f.wantSkips(cronlock.ReasonUnavailable, 2)
 		} else {
 			f.wantTicks(minute, 3*minute, 4*minute)
-			f.wantSkips(cronlock.Unavailable, 1)
+			f.wantSkips(cronlock.ReasonUnavailable, 1)
 		}
 	})
 }
@@ -136,7 +136,7 @@ func TestReplicaWhoseLockerIsShutDownTakesNoTick(t *testing.T) {
 		}
 		f.until(150 * second)
 		f.wantTicks(minute, 2*minute)
-		f.wantSkips(cronlock.Stopped, 2)
+		f.wantSkips(cronlock.ReasonStopped, 2)
 	})
 }
 
@@ -228,7 +228,7 @@ func TestCatchUpRunsTheLatestMissedTickOnce(t *testing.T) {
 				f.trio(lasting(time.Millisecond), c.opts...)
 				f.until(c.up + 20*second)
 				f.wantTicks(c.want...)
-				f.wantSkips(cronlock.Missed, c.tooOld)
+				f.wantSkips(cronlock.ReasonMissed, c.tooOld)
 			})
 		})
 	}

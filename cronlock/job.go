@@ -68,7 +68,7 @@ func (j *job) Run() {
 
 // persists reports whether a tick that failed to start is worth another try.
 func (j *job) persists(err error, tick, next time.Time) bool {
-	if reason := reasonFor(err); reason != Unavailable && reason != Lost {
+	if reason := reasonFor(err); reason != ReasonUnavailable && reason != ReasonLost {
 		return false
 	}
 	now := j.owner.clock()

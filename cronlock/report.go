@@ -13,14 +13,14 @@ import (
 // The reasons for which a replica skips a tick, as found in [core.Event].Reason
 // and in logs.
 const (
-	Taken       = "taken"       // another replica has it
-	Late        = "late"        // a later tick has been taken
-	Overlap     = "overlap"     // an earlier run still holds the lock
-	Missed      = "missed"      // it is too old for CatchUp
-	Stopped     = "stopped"     // the Cron was stopped, or the Locker shut down
-	Unavailable = "unavailable" // the store did not answer
-	Lost        = "lost"        // the lock was lost before the job could start
-	Invalid     = "invalid"     // the lock's options are malformed or unsupported
+	ReasonTaken       = "taken"       // another replica has it
+	ReasonLate        = "late"        // a later tick has been taken
+	ReasonOverlap     = "overlap"     // an earlier run still holds the lock
+	ReasonMissed      = "missed"      // it is too old for CatchUp
+	ReasonStopped     = "stopped"     // the Cron was stopped, or the Locker shut down
+	ReasonUnavailable = "unavailable" // the store did not answer
+	ReasonLost        = "lost"        // the lock was lost before the job could start
+	ReasonInvalid     = "invalid"     // the lock's options are malformed or unsupported
 )
 
 // A verdict is a reason to skip that involves no failure.
@@ -29,10 +29,10 @@ type verdict string
 func (v verdict) Error() string { return string(v) }
 
 const (
-	errTaken   verdict = Taken
-	errLate    verdict = Late
-	errOverlap verdict = Overlap
-	errMissed  verdict = Missed
+	errTaken   verdict = ReasonTaken
+	errLate    verdict = ReasonLate
+	errOverlap verdict = ReasonOverlap
+	errMissed  verdict = ReasonMissed
 )
 
 func reasonFor(err error) string {
@@ -43,15 +43,15 @@ func reasonFor(err error) string {
 	case err == nil:
 		return ""
 	case errors.Is(err, core.ErrClosed):
-		return Stopped
+		return ReasonStopped
 	case errors.Is(err, core.ErrLost):
-		return Lost
+		return ReasonLost
 	case errors.Is(err, core.ErrUnavailable):
-		return Unavailable
+		return ReasonUnavailable
 	case errors.Is(err, context.Canceled):
-		return Stopped
+		return ReasonStopped
 	}
-	return Invalid
+	return ReasonInvalid
 }
 
 func (j *job) reportRun(ctx context.Context, took time.Duration, err error) {
@@ -67,9 +67,9 @@ func (j *job) reportSkip(ctx context.Context, err error) {
 	event := core.Event{Kind: core.EventSkipped, Claim: j.claim, Reason: reasonFor(err)}
 	reason := slog.String("reason", event.Reason)
 	switch event.Reason {
-	case Taken, Stopped:
+	case ReasonTaken, ReasonStopped:
 		j.log(ctx, slog.LevelDebug, "cron tick skipped", reason)
-	case Late, Overlap, Missed:
+	case ReasonLate, ReasonOverlap, ReasonMissed:
 		j.log(ctx, slog.LevelWarn, "cron tick skipped", reason)
 	default:
 		event.Err = err

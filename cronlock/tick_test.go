@@ -44,7 +44,7 @@ func TestSkewedReplicasRunEachTickOnce(t *testing.T) {
 		f.until(100*minute + 30*second)
 
 		f.wantTicks(multiples(minute, 100)...)
-		f.wantSkips(cronlock.Taken, 200)
+		f.wantSkips(cronlock.ReasonTaken, 200)
 		var last int64
 		for _, r := range f.allRuns() {
 			if r.token <= last {
@@ -62,7 +62,7 @@ func TestReplicasThatWakeTogetherRunEachTickOnce(t *testing.T) {
 		}
 		f.until(100*second + second/2)
 		f.wantTicks(multiples(second, 100)...)
-		f.wantSkips(cronlock.Taken, 400)
+		f.wantSkips(cronlock.ReasonTaken, 400)
 	})
 }
 
@@ -75,7 +75,7 @@ func TestSlowClockTakesOverWithoutRepeatingTicks(t *testing.T) {
 		fast.Stop()
 		f.until(23 * second)
 		f.wantTicks(multiples(second, 20)...)
-		f.wantSkips(cronlock.Late, 9)
+		f.wantSkips(cronlock.ReasonLate, 9)
 	})
 }
 
@@ -107,7 +107,7 @@ func TestLongJobNeverOverlapsItself(t *testing.T) {
 		}
 		f.until(9*minute + 45*second)
 		f.wantTicks(1*minute, 4*minute, 7*minute)
-		f.wantSkips(cronlock.Overlap, 6*3)
+		f.wantSkips(cronlock.ReasonOverlap, 6*3)
 	})
 }
 

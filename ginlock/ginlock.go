@@ -20,21 +20,22 @@ import (
 	"github.com/pawl-go/pawl/core"
 )
 
-// DefaultWait is how long a request waits for a busy key, unless [With] gives
-// a [core.Wait]. It is not 0 because a large reply can reach the client before
-// the unlock, and the client's next request should not find itself in the way.
-const DefaultWait = time.Second
+// defaultWait is not 0 because a large reply can reach the client before the
+// unlock, and the client's next request should not find itself in the way.
+const defaultWait = time.Second
 
 // Middleware locks what claim returns for each request, and holds it until the
 // rest of the chain has returned or panicked. Attach it to a route or a group,
-// after authentication. The route is the hold's [core.Name].
+// after authentication. [core.Held] gives the handler the claim, for a fence.
 //
 // An error from claim, or a malformed claim, is a bad key. [core.None] lets the
 // request through unlocked. Every failure aborts the chain and is added to
 // c.Errors.
 func Middleware(l *core.Locker, claim func(*gin.Context) (core.Claim, error), opts ...Option) gin.HandlerFunc {
+	if l == nil || claim == nil {
+		panic("ginlock: Middleware needs a Locker and a claim function")
+	}
 	cfg := newConfig(opts)
-	wait := core.Wait(DefaultWait)
 	return func(c *gin.Context) {
 		want, err := claim(c)
 		if err == nil {
@@ -49,7 +50,7 @@ func Middleware(l *core.Locker, claim func(*gin.Context) (core.Claim, error), op
 		}
 		// Not c itself: it is pooled, and the hold is renewed from other goroutines.
 		ctx := c.Request.Context()
-		held, unlock, err := l.Lock(ctx, want, append([]core.Option{wait, core.Name(c.FullPath())}, cfg.lock...)...)
+		held, unlock, err := l.Lock(ctx, want, append([]core.Option{core.Name(c.FullPath())}, cfg.lock...)...)
 		if err != nil {
 			cfg.notLocked(c, err)
 			return

@@ -238,6 +238,15 @@ func TestBadOptionIsTheServersFault(t *testing.T) {
 	a.wantOneError(core.ErrInvalid)
 }
 
+func TestMissingClaimFunctionPanicsAtSetUp(t *testing.T) {
+	defer func() {
+		if recover() == nil {
+			t.Error("the mistake would show only at the first request")
+		}
+	}()
+	ginlock.Middleware(newApp(t).locks, nil)
+}
+
 func TestHoldIsFoundThroughEitherContext(t *testing.T) {
 	for name, fallback := range map[string]bool{"default": false, "fallback": true} {
 		inBubble(t, name, func(t *testing.T, a *app) {

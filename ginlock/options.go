@@ -19,14 +19,15 @@ type config struct {
 }
 
 func newConfig(opts []Option) *config {
-	cfg := new(config)
+	cfg := &config{lock: []core.Option{core.Wait(defaultWait)}}
 	for _, opt := range opts {
 		opt(cfg)
 	}
 	return cfg
 }
 
-// With passes options to each lock. They override [DefaultWait] and the name.
+// With passes options to each lock. The defaults are a [core.Wait] of 1 s and the
+// route as [core.Name].
 func With(opts ...core.Option) Option {
 	return func(c *config) { c.lock = append(c.lock, opts...) }
 }

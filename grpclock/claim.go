@@ -15,7 +15,7 @@ import (
 
 // A ClaimFunc says what a call locks, or [core.None] to exempt it. The method
 // is in full, as in "/bank.Bank/Transfer". An error refuses the call: with its
-// own gRPC status if it has one, and else as InvalidArgument.
+// own gRPC status if it has one, and else as InvalidArgument with its text.
 //
 // For a stream, req is nil at first. If the answer is None, the function is
 // asked once more, with the first message.

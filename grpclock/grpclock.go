@@ -16,11 +16,10 @@ import (
 	"github.com/pawl-go/pawl/core"
 )
 
-// DefaultWait is how long a call waits for a busy key, unless [With] says
-// otherwise.
-const DefaultWait = time.Second
-
-const defaultRetryAfter = 100 * time.Millisecond
+const (
+	defaultWait       = time.Second
+	defaultRetryAfter = 100 * time.Millisecond
+)
 
 // An Option adjusts a server interceptor.
 type Option func(*config)
@@ -30,8 +29,8 @@ type config struct {
 	retryAfter time.Duration
 }
 
-// With sets the options of each lock. They override the interceptor's own: a
-// [core.Wait] of [DefaultWait], and the full method as [core.Name].
+// With passes options to each lock. The defaults are a [core.Wait] of 1 s and the
+// full method as [core.Name].
 func With(opts ...core.Option) Option {
 	return func(c *config) { c.lock = append(c.lock, opts...) }
 }
@@ -78,7 +77,7 @@ func newInterceptor(l *core.Locker, claim ClaimFunc, opts []Option) *interceptor
 	if l == nil || claim == nil {
 		panic("grpclock: an interceptor needs a Locker and a ClaimFunc")
 	}
-	c := config{lock: []core.Option{core.Wait(DefaultWait)}, retryAfter: defaultRetryAfter}
+	c := config{lock: []core.Option{core.Wait(defaultWait)}, retryAfter: defaultRetryAfter}
 	for _, opt := range opts {
 		opt(&c)
 	}
