@@ -51,6 +51,25 @@ func TestSupersededHolderChangesNothing(t *testing.T) {
 	})
 }
 
+func TestEachRefusalIsReportedOnceWithOrWithoutAHold(t *testing.T) {
+	on(t, []backend{sqLite, pgx5}, func(t *testing.T, d *database) {
+		var names []string
+		locks := core.New(memstore.New(), core.Name("locker"), core.Observe(core.ObserverFunc(func(_ context.Context, e core.Event) {
+			if e.Kind == core.EventFenced && errors.Is(e.Err, sqlfence.ErrStale) {
+				names = append(names, e.Name)
+			}
+		})))
+		g := d.newGuard("", sqlfence.ReportTo(locks))
+		check(t, g.tx(at(t, math.MaxInt64), sku, nothing))
+		wantError(t, g.tx(at(t, 1), sku, sellOne), sqlfence.ErrStale)
+		wantError(t, g.checked(at(t, 1), sku, nothing, sellOne), sqlfence.ErrStale)
+		wantError(t, locks.Do(t.Context(), sku, func(ctx context.Context) error { return g.tx(ctx, sku, sellOne) }, core.Name("hold")), sqlfence.ErrStale)
+		if got := strings.Join(names, " "); got != "locker locker hold" {
+			t.Errorf("the refusals were reported as %q", got)
+		}
+	})
+}
+
 func TestLossWithoutASuccessorIsNotStale(t *testing.T) {
 	on(t, everywhere, func(t *testing.T, d *database) {
 		store := memstore.New()

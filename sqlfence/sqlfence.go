@@ -79,6 +79,12 @@ func Isolation(level sql.IsolationLevel) Option {
 	return func(c *fence.Config) { c.Isolation = level }
 }
 
+// ReportTo tells the observers of l of each refusal that has no hold to report
+// to, as under a token from [core.WithTokens]. It takes no lock from l.
+func ReportTo(l *core.Locker) Option {
+	return func(c *fence.Config) { c.Locker = l }
+}
+
 // Schema returns the statement that [Guard.Migrate] runs, for teams that manage
 // their own migrations.
 func Schema(d Dialect, opts ...Option) (string, error) {

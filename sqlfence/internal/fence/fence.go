@@ -57,6 +57,7 @@ type Config struct {
 	Table     string
 	Idle      *time.Duration // nil for the hold's lease
 	Isolation sql.IsolationLevel
+	Locker    *core.Locker // hears of refusals outside any hold; may be nil
 }
 
 // A Fence is one table of one database.
@@ -201,7 +202,11 @@ func (f *Fence) refuse(ctx context.Context, q Querier, r request, err error) err
 	if !errors.Is(err, ErrStale) {
 		return withCause(ctx, fmt.Errorf("sqlfence: raising the fence of %s in %s: %w", r, f.Table, err))
 	}
-	core.Report(ctx, core.Event{Kind: core.EventFenced, Claim: r.claim, Err: err})
+	if event := (core.Event{Kind: core.EventFenced, Claim: r.claim, Err: err}); ctx.Value(core.ContextKey) != nil {
+		core.Report(ctx, event)
+	} else if f.Locker != nil {
+		f.Locker.Report(ctx, event)
+	}
 	return withCause(ctx, err)
 }
 
