@@ -19,6 +19,14 @@ type right struct {
 	without string // what its lack costs, if locks still work
 }
 
+// name spells the right as an ACL rule does.
+func (r right) name() string {
+	if r.call[0] == "cluster" {
+		return "cluster|" + r.call[1]
+	}
+	return r.call[0]
+}
+
 func prefixOf(u *storeurl.URL) string { return strings.TrimSuffix(cmp.Or(u.Prefix, "pawl"), ":") }
 
 func rights(u *storeurl.URL, db int) []right {
@@ -34,7 +42,7 @@ func rights(u *storeurl.URL, db int) []right {
 		[]string{"get", key}, []string{"mget", key}, []string{"set", key, "v"}, []string{"del", key}, []string{"type", key},
 		[]string{"hget", key, "f"}, []string{"hset", key, "f", "v"}, []string{"hdel", key, "f"},
 		[]string{"pexpire", key, "1"}, []string{"pexpireat", key, "1"}, []string{"pttl", key}, []string{"persist", key})
-	add("waiters poll", []string{"subscribe", channel}, []string{"publish", channel, "m"})
+	add("waiters poll", []string{"subscribe", channel}, []string{"publish", channel, "m"}, []string{"ping"})
 	add("eviction goes unchecked", []string{"info"})
 	add("locks cannot be listed", []string{"scan", "0"})
 	if u.Kind != storeurl.Redlock {
@@ -42,7 +50,7 @@ func rights(u *storeurl.URL, db int) []right {
 	}
 	if u.Kind == storeurl.Cluster {
 		add("", []string{"cluster", "slots"})
-		add("the client asks for it again and again", []string{"command"})
+		add("the client asks again and again", []string{"cluster", "shards"}, []string{"command"})
 	}
 	if db != 0 {
 		add("", []string{"select", "1"})
@@ -62,12 +70,7 @@ return denied`
 
 // grant returns the command that gives user the rights.
 func grant(user string, u *storeurl.URL, rights []right) string {
-	rules := mapSlice(rights, func(r right) string {
-		if r.call[0] == "cluster" {
-			return "+cluster|" + r.call[1]
-		}
-		return "+" + r.call[0]
-	})
+	rules := mapSlice(rights, func(r right) string { return "+" + r.name() })
 	return fmt.Sprintf("ACL SETUSER %s ~%s:* &%[2]s:* +eval %s", cmp.Or(user, "default"), prefixOf(u), strings.Join(rules, " "))
 }
 
@@ -83,7 +86,7 @@ func checkRights(ctx context.Context, client *redis.Client, u *storeurl.URL) fin
 	}
 
 	denied := mapSlice(positions, func(i int64) right { return all[i] })
-	detail := "denied under the prefix: " + strings.Join(mapSlice(denied, func(r right) string { return strings.ToUpper(r.call[0]) }), ", ")
+	detail := "denied under the prefix: " + strings.Join(mapSlice(denied, func(r right) string { return strings.ToUpper(r.name()) }), ", ")
 	costs := slices.Compact(mapSlice(denied, func(r right) string { return r.without }))
 	if slices.Contains(costs, "") {
 		return fail("acl", detail, grant(user, u, denied))

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pawl-go/pawl/internal/rig"
+	"github.com/pawl-go/pawl/internal/storeurl"
 )
 
 // doctor returns the findings by check.
@@ -66,6 +67,20 @@ func apply(server *rig.Redis, fix string) {
 	server.Do(mapSlice(strings.Fields(fix), func(word string) any { return word })...)
 }
 
+func TestDoctorGrantsWhatTheManualDoes(t *testing.T) {
+	page, err := os.ReadFile("../../docs/operations.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, documented, _ := strings.Cut(string(page), "ACL SETUSER shop on >PASSWORD")
+	documented, _, _ = strings.Cut(documented, "\n")
+	u := &storeurl.URL{Kind: storeurl.Cluster}
+	granted := strings.TrimPrefix(grant("shop", u, rights(u, 0)), "ACL SETUSER shop")
+	if !slices.Equal(slices.Sorted(strings.FieldsSeq(granted)), slices.Sorted(strings.FieldsSeq(documented))) {
+		t.Errorf("the doctor grants%s\nand the manual%s", granted, documented)
+	}
+}
+
 func TestDoctorsACLFixIsEnoughForACluster(t *testing.T) {
 	t.Parallel()
 	cluster := rig.StartCluster(t, 0)
@@ -101,8 +116,8 @@ func TestDoctorsACLFixIsEnough(t *testing.T) {
 	refusals, _ := server.Do("acl", "log").Slice()
 	for _, refusal := range refusals {
 		fields := refusal.([]any)
-		// go-redis greets with CLIENT and tests a subscription with PING, and needs neither.
-		if object := fields[slices.Index(fields, "object")+1].(string); !strings.HasPrefix(object, "client") && object != "ping" {
+		// go-redis greets with CLIENT, and ignores a refusal.
+		if object := fields[slices.Index(fields, "object")+1].(string); !strings.HasPrefix(object, "client") {
 			t.Errorf("refused: %v", refusal)
 		}
 	}
