@@ -18,15 +18,14 @@ func ExampleMiddleware() {
 	locks, r := core.New(memstore.New()), gin.New()
 
 	r.POST("/orders/:id/pay", ginlock.Middleware(locks, ginlock.IntParam("order/", "id")), func(c *gin.Context) {
-		for key := range core.Tokens(c.Request.Context()) {
-			c.String(http.StatusOK, "paid while holding %s", key)
-		}
+		order := core.Held(c.Request.Context())
+		c.String(http.StatusOK, "paid while holding %s", order.Keys())
 	})
 
 	show(r, "/orders/007/pay", "")
 	show(r, "/orders/seven/pay", "")
 	// Output:
-	// 200 paid while holding order/7
+	// 200 paid while holding [order/7]
 	// 400 {"error":"bad_lock_key","message":"path parameter id is not a 64-bit integer"}
 }
 

@@ -73,7 +73,7 @@ func (s *sale) startWorker(save func(context.Context, order) error) (*asynq.Serv
 // fence a worker that was paused. The conflict clause is for the one repeat that
 // neither stops: that after a crash between the commit and Once's mark.
 func (s *sale) save(ctx context.Context, o order) error {
-	return s.guard.Tx(ctx, core.Key(s.orderKey(o)), func(ctx context.Context, tx *sql.Tx) error {
+	return s.guard.Tx(ctx, core.Held(ctx), func(ctx context.Context, tx *sql.Tx) error {
 		_, err := tx.ExecContext(ctx,
 			`INSERT INTO orders VALUES (?, ?, ?) ON CONFLICT (sale, buyer) DO NOTHING`, s.name, o.Buyer, o.Unit)
 		return err

@@ -32,8 +32,8 @@ func lockItem(locks *core.Locker) gin.HandlerFunc {
 // buy reads the stock, takes a payment and writes the order.
 func (s shop) buy(c *gin.Context) {
 	sku, buyer := c.Param("sku"), c.Query("buyer")
-	item := core.Key(keyPrefix + sku)
 	ctx := c.Request.Context() // carries the hold and its token
+	item := core.Held(ctx)     // what lockItem claimed
 
 	// The read is fenced too: that is what shuts out earlier holders.
 	var stock int
