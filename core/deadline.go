@@ -21,6 +21,7 @@ type callContext struct {
 	cancel context.CancelFunc
 }
 
+// finishedContext stands in for a timed context that was never needed.
 var finishedContext = func() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()

@@ -24,7 +24,7 @@ const (
 )
 
 // A lane sends ops in batches. A lone op goes at once, and those that arrive
-// while batches are out go together. Workers start on demand.
+// while batches are out go together. Workers start on demand, and end when idle.
 type lane struct {
 	node *node
 	wake chan struct{} // idle workers wait here
@@ -36,6 +36,7 @@ type lane struct {
 	stuck    int
 	shift    int // rises when the batches that are out are written off
 	lastSent time.Time
+	alarmed  bool // a timer will call unstick
 }
 
 func newLane(n *node) *lane { return &lane{node: n, wake: make(chan struct{})} }
@@ -51,10 +52,12 @@ func (l *lane) submit(o *op) {
 	l.recruit()
 }
 
-// unstick is for an op that has waited long, with no other to come and recruit.
+// unstick looks again at a queue that had to wait, since the batches ahead of it
+// may be stuck, and no other op may come to recruit.
 func (l *lane) unstick() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.alarmed = false
 	l.recruit()
 }
 
@@ -87,7 +90,8 @@ func (l *lane) fly(send func()) {
 	send()
 }
 
-// ready reports whether another batch should go now. l.mu is held.
+// ready reports whether another batch should go now. It writes off batches that
+// have been out too long, and sets an alarm for ops that must wait. l.mu is held.
 func (l *lane) ready() bool {
 	switch {
 	case len(l.queue) == 0:
@@ -95,6 +99,10 @@ func (l *lane) ready() bool {
 	case l.out == 0, l.out == 1 && len(l.queue) >= backlog, l.out < farInFlight && l.stuck == 0 && !l.node.near.Load():
 		return true
 	case time.Since(l.lastSent) < stallTime<<min(l.stuck, doublings):
+		if !l.alarmed {
+			l.alarmed = true
+			time.AfterFunc(stallTime, l.unstick)
+		}
 		return false
 	}
 	l.out, l.stuck, l.shift = 0, l.stuck+l.out, l.shift+1

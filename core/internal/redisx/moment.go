@@ -23,13 +23,15 @@ type moment struct {
 	hasty *redis.Client
 }
 
+// now returns the current moment, which may be about to end.
 func (n *node) now() *moment {
 	if m := n.moment.Load(); m != nil {
 		return m
 	}
 	ctx, end := context.WithCancel(context.Background())
 	m := &moment{Context: ctx}
-	if client, ok := n.client.(*redis.Client); ok {
+	// A client with a negative timeout has connections that take no deadlines.
+	if client, ok := n.client.(*redis.Client); ok && min(client.Options().ReadTimeout, client.Options().WriteTimeout) >= 0 {
 		m.hasty = client.WithTimeout(hastyTimeout)
 	}
 	n.moment.Store(m)
@@ -38,39 +40,4 @@ func (n *node) now() *moment {
 		end()
 	})
 	return m
-}
-
-// sendAlone runs o on the caller's goroutine if nothing else is on its way, and
-// reports whether o has its answer. go-redis cannot be interrupted, so it gets
-// only a moment; after any failure, o takes the usual way.
-func (n *node) sendAlone(o *op) bool {
-	// A WAIT may rightly take longer than a moment.
-	if !n.near.Load() || n.store.replicated.Load() {
-		return false
-	}
-	m := n.now()
-	return m.hasty != nil && n.laneFor(o).alone(func() { n.run(m, m.hasty, []*op{o}) }) && o.err == nil
-}
-
-// await reports whether o was delivered before ctx ended.
-func (n *node) await(ctx context.Context, o *op) bool {
-	select {
-	case <-o.done:
-		return true
-	case <-n.now().Done():
-	}
-	for ctx.Err() == nil {
-		select {
-		case <-o.done:
-			return true
-		case <-time.After(stallTime):
-			n.laneFor(o).unstick()
-		case <-ctx.Done():
-		}
-	}
-	if o.over.CompareAndSwap(false, true) {
-		return false
-	}
-	<-o.done
-	return true
 }

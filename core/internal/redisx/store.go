@@ -3,7 +3,8 @@
 //
 // A call becomes an op. Ops for one server gather in a lane, and go as a batch:
 // one script for each zone and lease, in one pipeline, with one WAIT behind
-// them if replicas must acknowledge.
+// them if replicas must acknowledge. A caller who finds the lane idle and the
+// server near sends its op itself.
 package redisx
 
 import (
@@ -119,7 +120,7 @@ func (s *Store) pollInterval() time.Duration {
 // Release implements [core.Store].
 func (s *Store) Release(ctx context.Context, e core.Entry) error {
 	s.unwatch(e.ID)
-	e.Place, e.Queued = 0, 0 // as in a plain string, which never records them
+	e.Place, e.Queued = 0, 0 // as a plain string mostly has them, which keeps the script on its fast path
 	r, err := s.do(ctx, s.entryOp(opRelease, e))
 	if err == nil && r.word == wordGone && !r.repeated && e.Grant != 0 {
 		return errGone

@@ -11,6 +11,7 @@
 --
 -- The reply is the new state, the batch's grant number and the time, and then an
 -- index, a word and a value for each operation that has more to say than "yes".
+-- It is empty if all were releases of plain strings. Operations run in no set order.
 -- Numbers go to Redis as text, as some versions would write them with exponents.
 --
 -- A key with one holder and no waiter is a plain string,

@@ -1,5 +1,6 @@
--- Takes free keys, and renews plain strings. A key is granted at most once here
--- or in a short queue, so all those grants share the batch's number.
+-- Takes free keys, and renews plain strings. Grants here and in short queues
+-- share the batch's number: a key gets a second only if the same batch releases
+-- the first, whose process has then stopped listening for it.
 
 local slow, grant
 for n = 1, #left do

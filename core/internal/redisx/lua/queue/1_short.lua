@@ -25,7 +25,7 @@ local function on_short(letter, key, value, entry)
     granted, expires, shortest, rest = granted + 0, now + call('PTTL', key) + 1, NEVER, #value + 1
     horizon, since = expires, math.min(now, (granted - granted % 1000) / 1000)
   end
-  if expires <= now then return end
+  if expires <= now then return end -- or this batch has freed the key since it was read
 
   local at, joining, retry = value:find(id .. ' ', 1, true), '', nil
   local holds = at and at == rest - #holder + 1
@@ -57,9 +57,10 @@ if not (paused or full) then
   local written, rest = {}, nil
   for _, i in ipairs(slow) do
     local key, letter = keys[i + 1], byte(letters, i)
-    local value, word, number = written[key] or values[i + 1], nil, nil
-    if value then value, word, number = on_short(letter, key, value, arguments[i + 3]) end
-    if not value then
+    local value, ok, word, number = written[key] or values[i + 1], false, nil, nil
+    -- A foreign value must not fail the batch. The full operation will report it.
+    if value then ok, value, word, number = pcall(on_short, letter, key, value, arguments[i + 3]) end
+    if not (ok and value) then
       rest = rest or {}
       rest[#rest + 1] = i
     else
