@@ -240,7 +240,7 @@ func TestWaiterWithADeafWatchDoesNotWaitForItsRenewal(t *testing.T) {
 	prefix, client := queuetest.NewPrefix(), dial(t, server(t))
 	client.Watcher = deafWatcher{client.Watcher}
 	store := open(t, client, prefix)
-	holder := queuetest.Join(t, store, "key", 1, queuetest.Long)
+	holder := queuetest.Join(t, open(t, dial(t, server(t)), prefix), "key", 1, queuetest.Long)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	done := make(chan error)
