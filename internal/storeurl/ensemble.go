@@ -3,6 +3,7 @@ package storeurl
 import (
 	"context"
 	"crypto/tls"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
@@ -22,6 +23,9 @@ func (u *URL) openEtcd(ctx context.Context, tlsConfig *tls.Config, clients *clos
 		Password:  u.login.password,
 		TLS:       tlsConfig,
 		Logger:    zap.NewNop(),
+		// Else calls go on being sent to a member that has gone silent.
+		DialKeepAliveTime:    10 * time.Second,
+		DialKeepAliveTimeout: 5 * time.Second,
 	})
 	if err != nil {
 		return nil, err
