@@ -2,7 +2,7 @@
 // starts itself. It interleaves the contenders over several rounds, checks
 // exclusion as it goes, and prints medians and ratios as Markdown.
 //
-//	go run -C bench . [-only regexp] [-rounds 5] [-time 1s] [-chart file.svg]
+//	go run -C bench . [-only regexp] [-rounds 5] [-time 700ms] [-chart file.svg]
 package main
 
 import (
@@ -40,7 +40,7 @@ func main() {
 	pattern("only", "run the loads whose name matches this `regexp`", &s.loads)
 	pattern("who", "run the contenders whose name matches this `regexp`", &s.contenders)
 	flag.IntVar(&s.rounds, "rounds", 5, "how often each contender runs each load")
-	flag.DurationVar(&s.duration, "time", time.Second, "how long one run lasts")
+	flag.DurationVar(&s.duration, "time", 700*time.Millisecond, "how long one run lasts")
 	flag.StringVar(&s.chart, "chart", "", "draw the ratios to peers in this SVG `file`")
 	flag.StringVar(&s.profile, "cpuprofile", "", "write a CPU profile to this `file`")
 	flag.Parse()
