@@ -22,6 +22,11 @@ const (
 	// spacing is the time between the returns of tasks that wait for one key.
 	spacing  = 5 * time.Millisecond
 	maxDelay = 30 * time.Second
+	// briefWait is for a worker that cannot be spared. A key that changes hands
+	// quickly is then had for far less than putting the task back would cost. One
+	// that does not is jammed, and not waited for in this way during jamTime.
+	briefWait = 20 * time.Millisecond
+	jamTime   = time.Second
 )
 
 // Config returns cfg changed so that a task that [Middleware] or [Once] puts
@@ -78,11 +83,34 @@ type server struct {
 	// so that a holder and its waiters always leave a worker for other keys.
 	spare atomic.Int64
 
-	seed maphash.Seed
-	mu   sync.Mutex
-	// returns has, by hash of key, when the last task that was put back is due.
-	// Keys that collide only share a pace.
-	returns [256]time.Time
+	seed  maphash.Seed
+	mu    sync.Mutex
+	paces [256]pace // by hash of key; keys that collide only share one
+}
+
+type pace struct {
+	lastReturn  time.Time // when the last task that was put back is due
+	jammedUntil time.Time
+}
+
+// paceOf is called with s.mu held.
+func (s *server) paceOf(key string) *pace {
+	return &s.paces[maphash.String(s.seed, key)%uint64(len(s.paces))]
+}
+
+func (s *server) flowing(key string) bool {
+	if s == nil {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Now().After(s.paceOf(key).jammedUntil)
+}
+
+func (s *server) jam(key string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.paceOf(key).jammedUntil = time.Now().Add(jamTime)
 }
 
 type serverKey struct{}
@@ -113,7 +141,7 @@ func (s *server) delay(key string) time.Duration {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	due, now := &s.returns[maphash.String(s.seed, key)%uint64(len(s.returns))], time.Now()
+	due, now := &s.paceOf(key).lastReturn, time.Now()
 	delay := max(due.Sub(now), 0) + spacing
 	if delay > maxDelay {
 		return maxDelay/2 + rand.N(maxDelay/2)

@@ -164,15 +164,22 @@ var errImpatient = errors.New("the task has no more time to queue")
 // gives up well before asynq would count a timeout.
 func (a *attempt) lock(ctx context.Context) (held context.Context, unlock func() error, err error) {
 	left := timeLeft(ctx)
-	if s := serverIn(ctx); left >= roomToWait && s.spareWorker() {
+	s, wait := serverIn(ctx), time.Duration(0)
+	if left >= roomToWait && s.spareWorker() {
 		held, unlock, err = a.lockWithin(ctx, left/10, errImpatient, a.opts)
 		s.reclaimWorker()
 		// A wait that was cut short does not tell a busy key from a silent store.
 		if !errors.Is(err, errImpatient) {
 			return held, unlock, err
 		}
+	} else if left >= roomToWait && s.flowing(a.claim.Keys()[0]) {
+		wait = briefWait
 	}
-	return a.lockWithin(ctx, left/2, core.ErrUnavailable, append(a.opts, core.Wait(0)))
+	held, unlock, err = a.lockWithin(ctx, left/2, core.ErrUnavailable, append(a.opts, core.Wait(wait)))
+	if wait > 0 && errors.Is(err, core.ErrBusy) {
+		s.jam(a.claim.Keys()[0])
+	}
+	return held, unlock, err
 }
 
 // lockWithin fails with verdict after patience. A deadline would not do, since
