@@ -319,12 +319,12 @@ func BenchmarkHandler(b *testing.B) {
 func TestAWorkerThatCannotBeSparedWaitsOnlyForAKeyThatFlows(t *testing.T) {
 	atDesk(t, func(d *desk) {
 		d.cfg = asynqlock.Config(asynq.Config{Concurrency: 1})
-		guard := asynqlock.Middleware(d.locker, claimOf)
+		guard := asynqlock.Middleware(d.locks, claimOf)
 		unlock := d.hold("A")
 		time.AfterFunc(5*time.Millisecond, func() { _ = unlock() })
 		d.want(d.deliver("A", time.Hour, succeed, guard), nil, 1)
 
-		defer d.hold("A")() //nolint:errcheck // only tidies up
+		d.hold("A")
 		d.want(d.deliver("A", time.Hour, succeed, guard), core.ErrBusy, 1)
 		began := time.Now()
 		d.want(d.deliver("A", time.Hour, succeed, guard), core.ErrBusy, 1)
