@@ -307,11 +307,11 @@ func TestLocksTakenTogetherDoNotAllRenewTogether(t *testing.T) {
 			w.ok(err)
 			defer func() { w.ok(unlock()) }()
 		}
-		for renewed := 0; w.now() < core.DefaultTTL/3; renewed = p.link.count(renew) {
-			if w.sleep(10 * time.Millisecond); p.link.count(renew)-renewed > locks/4 {
-				w.Fatalf("%d renewals went together", p.link.count(renew)-renewed)
+		for renewed := 0; w.now() < core.DefaultTTL/3; renewed = p.count(renew) {
+			if w.sleep(10 * time.Millisecond); p.count(renew)-renewed > locks/4 {
+				w.Fatalf("%d renewals went together", p.count(renew)-renewed)
 			}
 		}
-		equal(w, "all were renewed in time", p.link.count(renew) >= locks, true)
+		equal(w, "all were renewed in time", p.count(renew) >= locks, true)
 	})
 }

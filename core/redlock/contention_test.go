@@ -44,7 +44,8 @@ func TestWaiterWhoLeavesDuringAnAttemptCostsOthersNoPlace(t *testing.T) {
 	waiter := core.Entry{Key: newKey(), ID: 2, Limit: 1, TTL: maxTTL}
 	a.lock(t, waiter.Key)
 
-	b.onLinks((*rig.Proxy).StallReplies)()
+	// Not a stall, in which a request that needs a new connection would never go.
+	b.onLinks(func(link *rig.Proxy) { link.Delay(300 * time.Millisecond) })()
 	left := make(chan error, 1)
 	go func() {
 		_, err := b.store.Acquire(t.Context(), leaver, func(core.Notice) {})
@@ -55,7 +56,7 @@ func TestWaiterWhoLeavesDuringAnAttemptCostsOthersNoPlace(t *testing.T) {
 	end()
 	_ = b.store.Release(ended, leaver) // it can have no answer
 	_ = receive(t, "the attempt to end", left)
-	b.onLinks((*rig.Proxy).Resume)()
+	b.onLinks(func(link *rig.Proxy) { link.Delay(0) })()
 
 	_, err := b.store.Acquire(t.Context(), waiter, func(core.Notice) {})
 	wantErr(t, err, nil)
