@@ -21,7 +21,8 @@ const (
 // [Locker.Shutdown] is called, it waits for fn and steps down; the error then
 // matches that of ctx, or [ErrClosed], unless fn had a failure of its own.
 func (l *Locker) Lead(ctx context.Context, key string, fn func(context.Context) error, opts ...Option) error {
-	ctx, cancel := context.WithCancelCause(ctx)
+	caller := ctx
+	ctx, cancel := context.WithCancelCause(caller)
 	defer cancel(nil)
 	defer context.AfterFunc(l.closing, func() { cancel(ErrClosed) })()
 	opts = append([]Option{Wait(Forever), MaxHold(Forever), func(c *config) { c.standby = true }}, opts...)
@@ -30,12 +31,18 @@ func (l *Locker) Lead(ctx context.Context, key string, fn func(context.Context) 
 		ran = true
 		return fn(held)
 	}
+	stopped := func() error {
+		if caller.Err() == nil { // so Shutdown ended ctx, and nothing was cancelled
+			return &Error{Key: key, Ran: ran, Err: unavailable(ErrClosed)}
+		}
+		return &Error{Key: key, Ran: ran, Err: ended(ctx)}
+	}
 
 	for backoff := minLeadBackoff; ; backoff = min(2*backoff, maxLeadBackoff) {
 		began := time.Now()
 		again, err := l.term(ctx, key, lead, opts)
 		if ctx.Err() != nil && (err == nil || errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
-			return &Error{Key: key, Ran: ran, Err: ended(ctx)}
+			return stopped()
 		}
 		if !again {
 			return err
@@ -46,7 +53,7 @@ func (l *Locker) Lead(ctx context.Context, key string, fn func(context.Context) 
 		select {
 		case <-time.After(backoff/2 + rand.N(backoff/2)):
 		case <-ctx.Done():
-			return &Error{Key: key, Ran: ran, Err: ended(ctx)}
+			return stopped()
 		}
 	}
 }

@@ -143,3 +143,19 @@ func TestLeadGivesUpOnWhatRetryingCannotMend(t *testing.T) {
 		w.is(<-c.result, core.ErrUnavailable, core.ErrClosed)
 	})
 }
+
+func TestLeadReportsShutdownAsLockDoes(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.process()
+		leader, standby := p.campaign(sec), p.campaign(0)
+		w.store.SetDown(true)
+		backingOff := p.campaign(0, core.Fair())
+		w.store.SetDown(false)
+		w.ok(p.Shutdown(bg))
+		for _, c := range []*candidate{leader, standby, backingOff} {
+			err := <-c.result
+			w.is(err, core.ErrUnavailable, core.ErrClosed)
+			w.blames(err, "k", c == leader)
+		}
+	})
+}
