@@ -9,15 +9,14 @@ import (
 	"github.com/pawl-go/pawl/core"
 )
 
-// Inspect implements [core.Store].
-func (s *Store) Inspect(_ context.Context, key string) (core.KeyInfo, error) {
-	s.mu.Lock()
-	defer s.unlock()
-	if err := s.usable(); err != nil {
+func (p *peer) Inspect(_ context.Context, key string) (core.KeyInfo, error) {
+	p.mu.Lock()
+	defer p.unlock()
+	if err := p.usable(); err != nil {
 		return core.KeyInfo{}, err
 	}
 	info := core.KeyInfo{Key: key}
-	if q := s.queues[key]; q != nil {
+	if q := p.queues[key]; q != nil {
 		info.Holders, info.Holding = describe(&q.holders), q.holders.len
 		info.Waiters, info.Waiting = describe(&q.waiters), q.waiters.len
 	}
@@ -43,13 +42,12 @@ func describe(entries *entryList) []core.EntryInfo {
 	return infos
 }
 
-// List implements [core.Store].
-func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[core.KeyInfo, error] {
+func (p *peer) List(ctx context.Context, prefix string) iter.Seq2[core.KeyInfo, error] {
 	return func(yield func(core.KeyInfo, error) bool) {
-		keys, err := s.keys(prefix)
+		keys, err := p.keys(prefix)
 		for i := 0; err == nil && i < len(keys); i++ {
 			var info core.KeyInfo
-			if info, err = s.Inspect(ctx, keys[i]); err == nil {
+			if info, err = p.Inspect(ctx, keys[i]); err == nil {
 				err = ctx.Err()
 			}
 			if err == nil && info.Holding+info.Waiting > 0 && !yield(info, nil) {
@@ -62,30 +60,29 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[core.KeyInfo,
 	}
 }
 
-func (s *Store) keys(prefix string) ([]string, error) {
-	s.mu.Lock()
-	defer s.unlock()
+func (p *peer) keys(prefix string) ([]string, error) {
+	p.mu.Lock()
+	defer p.unlock()
 	var keys []string
-	for key := range s.queues {
+	for key := range p.queues {
 		if strings.HasPrefix(key, prefix) {
 			keys = append(keys, key)
 		}
 	}
-	return keys, s.usable()
+	return keys, p.usable()
 }
 
-// Break implements [core.Store].
-func (s *Store) Break(_ context.Context, key string, token int64) (bool, error) {
-	s.mu.Lock()
-	defer s.unlock()
-	q := s.queues[key]
-	if err := s.usable(); err != nil || q == nil {
+func (p *peer) Break(_ context.Context, key string, token int64) (bool, error) {
+	p.mu.Lock()
+	defer p.unlock()
+	q := p.queues[key]
+	if err := p.usable(); err != nil || q == nil {
 		return false, err
 	}
 	for e := range q.holders.all() {
 		if e.Grant == token/core.TurnSize && int64(e.Place) <= token%core.TurnSize {
 			e.broken = true
-			s.push(e, core.Notice{Err: core.ErrBroken})
+			p.push(e, core.Notice{Err: core.ErrBroken})
 			return true, nil
 		}
 	}

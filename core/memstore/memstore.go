@@ -18,8 +18,16 @@ import (
 
 var errDown = errors.New("memstore: switched off by SetDown")
 
-// Store is a [core.Store] in memory.
+// Store is a [core.Store] in memory. It is safe for concurrent use.
 type Store struct {
+	store // peer, behind an interface that keeps its methods out of the docs
+	peer  *peer
+}
+
+type store interface{ core.Store }
+
+// A peer is one process's connection to a server.
+type peer struct {
 	*server
 	entries map[uint64]*entry
 	down    bool
@@ -35,8 +43,6 @@ type server struct {
 	outbox    []message // sent by unlock
 }
 
-var _ core.Store = (*Store)(nil)
-
 type message struct {
 	notify func(core.Notice)
 	notice core.Notice
@@ -45,34 +51,38 @@ type message struct {
 // New returns an empty store.
 func New() *Store {
 	shared := &server{queues: make(map[string]*queue), marks: make(map[string]*mark)}
-	return &Store{server: shared, entries: make(map[uint64]*entry)}
+	return shared.connect()
+}
+
+func (s *server) connect() *Store {
+	p := &peer{server: s, entries: make(map[uint64]*entry)}
+	return &Store{store: p, peer: p}
 }
 
 // Peer returns another store with the same locks and marks, as a second
 // process's connection to one server is. [Store.SetDown] and [Store.Close] act
 // on one peer, and leave the others working.
-func (s *Store) Peer() *Store {
-	return &Store{server: s.server, entries: make(map[uint64]*entry)}
-}
+func (s *Store) Peer() *Store { return s.peer.connect() }
 
 // Lose takes key from its holders, as if their leases had run out, and reports
 // whether it had any. Their contexts have ended with [core.ErrLost] before the
 // next waiter is granted the key, and before Lose returns.
 func (s *Store) Lose(key string) bool {
-	s.mu.Lock()
+	p := s.peer
+	p.mu.Lock()
 	var holders []*entry
-	if q := s.queues[key]; q != nil {
+	if q := p.queues[key]; q != nil {
 		for e := range q.holders.all() {
 			holders = append(holders, e)
-			s.tell(e, core.Notice{Err: core.ErrLost})
+			p.tell(e, core.Notice{Err: core.ErrLost})
 		}
 	}
-	s.unlock()
+	p.unlock()
 
-	s.mu.Lock()
-	defer s.unlock()
+	p.mu.Lock()
+	defer p.unlock()
 	for _, e := range holders {
-		s.remove(e)
+		p.remove(e)
 	}
 	return len(holders) > 0
 }
@@ -81,38 +91,39 @@ func (s *Store) Lose(key string) bool {
 // so new locks give [core.ErrUnavailable], and holds are lost if the outage
 // outlasts their leases.
 func (s *Store) SetDown(down bool) {
-	s.mu.Lock()
-	defer s.unlock()
-	s.down = down
+	p := s.peer
+	p.mu.Lock()
+	defer p.unlock()
+	p.down = down
 	if !down {
-		s.tellAll(core.Notice{})
+		p.tellAll(core.Notice{})
 	}
 }
 
 // Close ends every hold as lost, and makes later locks fail with
 // [core.ErrClosed].
 func (s *Store) Close() error {
-	s.mu.Lock()
-	defer s.unlock()
-	s.closed = true
-	s.tellAll(core.Notice{Err: core.ErrClosed})
+	p := s.peer
+	p.mu.Lock()
+	defer p.unlock()
+	p.closed = true
+	p.tellAll(core.Notice{Err: core.ErrClosed})
 	return nil
 }
 
-// Acquire implements [core.Store].
-func (s *Store) Acquire(_ context.Context, want core.Entry, notify func(core.Notice)) (core.Status, error) {
-	s.mu.Lock()
-	defer s.unlock()
-	if err := s.usable(); err != nil {
+func (p *peer) Acquire(_ context.Context, want core.Entry, notify func(core.Notice)) (core.Status, error) {
+	p.mu.Lock()
+	defer p.unlock()
+	if err := p.usable(); err != nil {
 		return core.Status{}, err
 	}
-	if e := s.entries[want.ID]; e != nil {
+	if e := p.entries[want.ID]; e != nil {
 		return e.renew(want)
 	}
-	q := s.queues[want.Key]
+	q := p.queues[want.Key]
 	if q == nil {
 		q = &queue{}
-		s.queues[want.Key] = q
+		p.queues[want.Key] = q
 	}
 	holds := q.waiters.len == 0 && q.admits(want.Limit)
 	if want.Try && !holds {
@@ -120,40 +131,38 @@ func (s *Store) Acquire(_ context.Context, want core.Entry, notify func(core.Not
 	}
 
 	now := time.Now()
-	e := &entry{Entry: want, owner: s, notify: notify, since: now, expires: now.Add(want.TTL)}
-	e.timer = time.AfterFunc(want.TTL, func() { s.expire(e) })
-	s.entries[e.ID] = e
+	e := &entry{Entry: want, owner: p, notify: notify, since: now, expires: now.Add(want.TTL)}
+	e.timer = time.AfterFunc(want.TTL, func() { p.expire(e) })
+	p.entries[e.ID] = e
 	if holds {
-		s.grant(q, e)
+		p.grant(q, e)
 	} else {
 		q.waiters.push(e)
 	}
 	return core.Status{Grant: e.Grant, Lease: e.TTL}, nil
 }
 
-// Renew implements [core.Store].
-func (s *Store) Renew(_ context.Context, want core.Entry) (core.Status, error) {
-	s.mu.Lock()
-	defer s.unlock()
-	if err := s.usable(); err != nil {
+func (p *peer) Renew(_ context.Context, want core.Entry) (core.Status, error) {
+	p.mu.Lock()
+	defer p.unlock()
+	if err := p.usable(); err != nil {
 		return core.Status{}, err
 	}
-	e := s.entries[want.ID]
+	e := p.entries[want.ID]
 	if e == nil {
 		return core.Status{}, core.ErrLost
 	}
 	return e.renew(want)
 }
 
-// Release implements [core.Store].
-func (s *Store) Release(_ context.Context, want core.Entry) error {
-	s.mu.Lock()
-	defer s.unlock()
-	if s.down {
+func (p *peer) Release(_ context.Context, want core.Entry) error {
+	p.mu.Lock()
+	defer p.unlock()
+	if p.down {
 		return errDown
 	}
-	if e := s.entries[want.ID]; e != nil {
-		s.remove(e)
+	if e := p.entries[want.ID]; e != nil {
+		p.remove(e)
 	}
 	return nil
 }
@@ -199,11 +208,11 @@ func (s *server) grant(q *queue, e *entry) {
 	q.hold(e)
 }
 
-func (s *Store) usable() error {
+func (p *peer) usable() error {
 	switch {
-	case s.closed:
+	case p.closed:
 		return core.ErrClosed
-	case s.down:
+	case p.down:
 		return errDown
 	}
 	return nil
@@ -220,9 +229,9 @@ func (s *server) push(e *entry, n core.Notice) {
 	}
 }
 
-func (s *Store) tellAll(n core.Notice) {
-	for _, e := range s.entries {
-		s.tell(e, n)
+func (p *peer) tellAll(n core.Notice) {
+	for _, e := range p.entries {
+		p.tell(e, n)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 type entry struct {
 	core.Entry
-	owner      *Store
+	owner      *peer
 	notify     func(core.Notice)
 	since      time.Time // when it arrived or, for a holder, was granted
 	expires    time.Time

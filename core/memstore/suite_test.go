@@ -30,9 +30,9 @@ func harness() storetest.Harness {
 			}
 		},
 		Footprint: func(_ testing.TB, key string) int {
-			shared.mu.Lock()
-			defer shared.mu.Unlock()
-			if shared.queues[key] == nil {
+			shared.peer.mu.Lock()
+			defer shared.peer.mu.Unlock()
+			if shared.peer.queues[key] == nil {
 				return 0
 			}
 			return 1
@@ -78,7 +78,7 @@ func BenchmarkQueue(b *testing.B) { storetest.BenchmarkQueue(b, harness()) }
 
 func TestNothingIsKeptOnceLeasesAndMarksExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := New()
+		s := New().peer
 		for id := range uint64(4) {
 			e := core.Entry{Key: "key", ID: id, Limit: 2, TTL: time.Second, Try: id == 3}
 			_, acquireErr := s.Acquire(t.Context(), e, func(core.Notice) {})
