@@ -1,5 +1,9 @@
 // Package cronlock runs each tick of a robfig/cron job on one replica.
 //
+//	jobs := cronlock.New(cron.New(), locks)
+//	_, err := jobs.AddFunc("report", "CRON_TZ=UTC 0 3 * * *", sendReport)
+//	jobs.Start()
+//
 // A lock alone cannot do that: a quick job has unlocked by the time that a
 // replica with a slower clock wakes. So each job has a mark, which records the
 // last tick that anyone took, beside a lock, which keeps it from overlapping
@@ -43,6 +47,9 @@ type Cron struct {
 // New wraps c, whose jobs all start from the given options. It may be called
 // before or after c is started.
 func New(c *cron.Cron, l *core.Locker, opts ...Option) *Cron {
+	if c == nil || l == nil {
+		panic("cronlock: New needs a cron.Cron and a Locker")
+	}
 	running, stop := context.WithCancel(context.Background())
 	return &Cron{cron: c, locker: l, defaults: slices.Clone(opts), now: time.Now, running: running, stop: stop}
 }
@@ -52,7 +59,8 @@ func New(c *cron.Cron, l *core.Locker, opts ...Option) *Cron {
 // whose Remove also frees the name.
 //
 // The context given to fn holds [Key](name) and carries the [Tick]. It ends when
-// the lock is lost or [Cron.Stop] is called. A panic in fn becomes its error.
+// the lock is lost or [Cron.Stop] is called. [core.Held] gives fn the claim, for
+// a fence. A panic in fn becomes its error.
 //
 // A spec that is malformed or never fires, and a name that is empty, over 200
 // bytes or in use, give an error matching [core.ErrInvalid].
@@ -105,7 +113,7 @@ func (c *Cron) Stop() context.Context {
 }
 
 // Key returns the key that the named job holds while it runs, for use with
-// [core.Token], a fence or [core.Locker.Inspect].
+// [core.Token] or [core.Locker.Inspect].
 func Key(name string) string { return "cron/" + name }
 
 type tickKey struct{}

@@ -139,3 +139,13 @@ func TestBadLockOptionNeverRunsTheJobUnlocked(t *testing.T) {
 		}
 	})
 }
+
+// Otherwise the mistake would show only at the first tick.
+func TestNewRefusesAMissingLocker(t *testing.T) {
+	defer func() {
+		if recover() == nil {
+			t.Error("New did not panic")
+		}
+	}()
+	cronlock.New(cron.New(), nil)
+}

@@ -62,7 +62,7 @@ func (cfg *config) notLocked(c *gin.Context, err error) {
 	}
 }
 
-func (cfg *config) lost(c *gin.Context, loss error, reply *guard) {
+func (cfg *config) lost(c *gin.Context, loss error, reply *checkedWriter) {
 	if reply.stands() {
 		record(c, loss)
 		return

@@ -55,7 +55,7 @@ func Middleware(l *core.Locker, claim func(*gin.Context) (core.Claim, error), op
 			cfg.notLocked(c, err)
 			return
 		}
-		reply := newGuard(held, c.Writer)
+		reply := newCheckedWriter(held, c.Writer)
 		if loss := serve(held, unlock, c, reply); loss != nil {
 			cfg.lost(c, loss, reply)
 		}
@@ -64,7 +64,7 @@ func Middleware(l *core.Locker, claim func(*gin.Context) (core.Claim, error), op
 
 // serve runs the rest of the chain under held, and returns what unlock does. It
 // leaves c as it found it, so that outer middleware sees no ended context.
-func serve(held context.Context, unlock func() error, c *gin.Context, reply *guard) (loss error) {
+func serve(held context.Context, unlock func() error, c *gin.Context, reply *checkedWriter) (loss error) {
 	request := c.Request
 	c.Request, c.Writer = request.WithContext(held), reply
 	defer func() {

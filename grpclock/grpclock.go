@@ -1,6 +1,9 @@
 // Package grpclock runs gRPC handlers under a distributed lock, and carries
 // fencing tokens to the services that they call.
 //
+//	claim := grpclock.Metadata("tenant/", "tenant-id")
+//	server := grpc.NewServer(grpc.ChainUnaryInterceptor(grpclock.UnaryServerInterceptor(locks, claim)))
+//
 // The handler's context is the held context of package core: it has the token,
 // and ends when the lock is lost. Chain the interceptors after authentication,
 // so that a stranger cannot occupy a key.
@@ -46,8 +49,9 @@ func RetryAfter(d time.Duration) Option {
 }
 
 // UnaryServerInterceptor returns an interceptor that holds the claim of each
-// call while its handler runs. The lock is released before the reply is sent,
-// and a loss replaces the reply. See [ReasonBusy] for the errors.
+// call while its handler runs. [core.Held] gives the handler the claim, for a
+// fence. The lock is released before the reply is sent, and a loss replaces the
+// reply. See [ReasonBusy] for the errors.
 func UnaryServerInterceptor(l *core.Locker, claim ClaimFunc, opts ...Option) grpc.UnaryServerInterceptor {
 	in := newInterceptor(l, claim, opts)
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {

@@ -19,10 +19,10 @@ import (
 	"github.com/pawl-go/pawl/core"
 )
 
-// Domain is the domain of the ErrorInfo in each status that this package makes.
-const Domain = "pawl"
+const domain = "pawl"
 
-// The reasons in those ErrorInfos. Only with ReasonLost has the handler done
+// The reasons for which a call fails, as [Reason] returns them. Each travels in
+// an ErrorInfo whose domain is "pawl". Only with ReasonLost has the handler done
 // any work under the lock.
 const (
 	// ReasonBusy comes with Aborted, a RetryInfo, and the same delay as pushback.
@@ -43,7 +43,7 @@ const pushbackKey = "grpc-retry-pushback-ms"
 // Reason returns the reason that this package gave in a call's error, or "".
 func Reason(err error) string {
 	for _, detail := range status.Convert(err).Details() {
-		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == Domain {
+		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == domain {
 			return info.GetReason()
 		}
 	}
@@ -61,7 +61,7 @@ func (e *statusError) GRPCStatus() *status.Status { return e.status }
 func (e *statusError) Unwrap() error              { return e.error }
 
 func newStatusError(cause error, code codes.Code, reason, message string, details ...protoadapt.MessageV1) error {
-	info := &errdetails.ErrorInfo{Domain: Domain, Reason: reason}
+	info := &errdetails.ErrorInfo{Domain: domain, Reason: reason}
 	if lockErr, ok := errors.AsType[*core.Error](cause); ok && lockErr.Key != "" {
 		info.Metadata = map[string]string{"key": validText(lockErr.Key[:min(len(lockErr.Key), core.MaxKeyLen)])}
 	}
