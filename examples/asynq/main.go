@@ -1,4 +1,4 @@
-// Command asynq is one replica of a service that pays invoices. Each replica
+// Asynq is one replica of a service that pays invoices. Each replica
 // enqueues the same four invoices, and schedules the same statement. Start
 // several on one Redis: each invoice is paid once a day, an account makes one
 // payment at a time, and there is one statement a tick.

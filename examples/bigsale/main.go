@@ -1,4 +1,4 @@
-// Command bigsale is a sale with too many buyers to put a lock in their way.
+// Bigsale is a sale with too many buyers to put a lock in their way.
 //
 // One replica warms the stock into Redis, in segments, under a lock. Each buyer
 // then takes a unit with an atomic decrement, and asynq workers save the orders

@@ -1,4 +1,4 @@
-// Command cron is one replica of a service with a scheduled job. Start several
+// Cron is one replica of a service with a scheduled job. Start several
 // on one Redis: each tick is printed by one of them, whichever you stop.
 //
 //	go run ./examples/cron -redis localhost:6379
