@@ -150,7 +150,7 @@ func deadWaitersCostOneLeaseInAll(s *scene) {
 // wantOneLeaseSince is a bound that only a fake clock can be held to.
 func (s *scene) wantOneLeaseSince(start time.Time) {
 	s.t.Helper()
-	if took := time.Since(start); s.fakeTime && took > s.short+s.short/10 {
+	if took := time.Since(start); s.fakeTime() && took > s.short+s.short/10 {
 		s.failf("a lease of %v held up the queue for %v", s.short, took)
 	}
 }

@@ -163,9 +163,10 @@ func (s *scene) crowd(n int, work func(worker int) error) {
 		workers.Go(func() { errs[i] = work(i) })
 	}
 	workers.Wait()
-	// A fault of safety comes before any that slowness explains.
+	// A stall can cost a call or a lease. It excuses no overlap, deadlock or starvation.
 	for _, err := range errs {
-		if errors.Is(err, errUnsafe) {
+		excusable := errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrLost)
+		if err != nil && (!excusable || errors.Is(err, errUnsafe)) {
 			s.t.Fatal(err)
 		}
 	}

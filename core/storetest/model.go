@@ -76,14 +76,14 @@ func steps(limits []int) *rapid.Generator[[]step] {
 // of them waits for an expiry.
 func (s *scene) checkModel(limits ...int) {
 	programs := 4
-	if s.fakeTime {
+	if s.fakeTime() {
 		programs = 60
 	}
 	a, b := s.client(), s.client()
 	for seed := range programs {
 		program := steps(limits).Example(seed)
 		r := &modelRun{scene: s, key: s.key + strconv.Itoa(seed), clients: []*client{a, b, b}}
-		if s.fakeTime || seed == programs-1 {
+		if s.fakeTime() || seed == programs-1 {
 			r.clients[0] = s.mortal()
 			program = slices.Insert(program, len(program)*2/3, step{action: die})
 		}

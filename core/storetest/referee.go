@@ -31,7 +31,7 @@ type visit struct {
 }
 
 // do holds keys, each with the given limit, for long enough to be overlapped.
-func (r *referee) do(p process, keys []string, limit int, opts ...core.Option) error {
+func (r *referee) do(p process, keys []string, limit int) error {
 	claim := core.Key(keys...).Limit(limit)
 	if limit == core.Unlimited {
 		claim = claim.Shared()
@@ -45,7 +45,7 @@ func (r *referee) do(p process, keys []string, limit int, opts ...core.Option) e
 		}
 		time.Sleep(200 * time.Microsecond)
 		return nil
-	}, opts...)
+	})
 }
 
 // enter needs no counterpart, since a hold's context ends before it is released.

@@ -27,7 +27,8 @@ type scene struct {
 	prefix      string          // of its keys
 	key         string          // for a case that needs only one
 	short, long time.Duration
-	fakeTime    bool
+	witness     *witness // nil under a fake clock, where nothing stalls
+	began       time.Time
 	last        bool // no attempt follows
 
 	clients []*client
@@ -38,12 +39,12 @@ type scene struct {
 // tooSlow is the panic that abandons an attempt.
 type tooSlow struct{}
 
-func play(t *testing.T, h Harness, c testCase, fakeTime bool) {
+func play(t *testing.T, h Harness, c testCase, w *witness) {
 	short, long := h.leases()
 	for attempt := 1; ; attempt++ {
 		prefix := rand.Text()[:12] + "/"
 		s := &scene{
-			Harness: h, t: t, fakeTime: fakeTime, prefix: prefix, key: prefix + "key",
+			Harness: h, t: t, witness: w, began: time.Now(), prefix: prefix, key: prefix + "key",
 			short: min(short*time.Duration(attempt), long), long: long, last: attempt == attempts,
 		}
 		if s.attempt(c) {
@@ -75,9 +76,11 @@ func (s *scene) clear() {
 	}
 }
 
+func (s *scene) fakeTime() bool { return s.witness == nil }
+
 func (s *scene) atEnd(undo func()) { s.undo = append(s.undo, undo) }
 
-// failf fails the case, unless a lease that it relied on has run out.
+// failf fails the case. If a lease that it relied on has run out, it is retryf.
 func (s *scene) failf(format string, args ...any) {
 	s.t.Helper()
 	if slices.ContainsFunc(s.lapses, func(lapsed func() bool) bool { return lapsed() }) {
@@ -86,14 +89,17 @@ func (s *scene) failf(format string, args ...any) {
 	s.t.Fatalf(format, args...)
 }
 
-// retryf reports a failure that a slow machine could explain.
+// retryf reports a failure that a stall could explain. It fails the case unless
+// the witness has seen one.
 func (s *scene) retryf(format string, args ...any) {
 	s.t.Helper()
-	if s.last {
-		s.t.Fatalf(format, args...)
+	if !s.last && !s.fakeTime() {
+		if stall := s.witness.stallSince(s.began); stall > 0 {
+			s.t.Logf("trying again after a stall of %v: %s", stall, fmt.Sprintf(format, args...))
+			panic(tooSlow{})
+		}
 	}
-	s.t.Logf("trying again, as the machine may have been slow: "+format, args...)
-	panic(tooSlow{})
+	s.t.Fatalf(format, args...)
 }
 
 // must expects no error. The Locker gives up on a store that is slow enough.

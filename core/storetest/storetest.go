@@ -5,8 +5,9 @@
 // the promises that a [core.Locker] makes on top of it.
 //
 // Safety is asserted tightly, and liveness within a bound that a loaded machine
-// can meet. A case that fails after one of its leases ran out by accident is run
-// again with a longer lease, and fails at the third attempt.
+// can meet. A case is run again, twice at most and with a longer lease, only if it
+// failed as slowness would make it fail, and a separate client was meanwhile kept
+// waiting for over a tenth of [Harness.Lease]. [RunSynctest] never does that.
 package storetest
 
 import (
@@ -73,13 +74,14 @@ const sideBySide = 14
 
 // Run runs the suite, with each case as a subtest of t.
 func Run(t *testing.T, h Harness) {
+	w := startWitness(t, h)
 	slots := make(chan struct{}, sideBySide)
 	var running sync.WaitGroup
 	for _, c := range cases(h) {
 		slots <- struct{}{}
 		running.Go(func() {
 			defer func() { <-slots }()
-			t.Run(c.name(), func(t *testing.T) { play(t, h, c, false) })
+			t.Run(c.name(), func(t *testing.T) { play(t, h, c, w) })
 		})
 	}
 	running.Wait()
@@ -90,7 +92,7 @@ func Run(t *testing.T, h Harness) {
 func RunSynctest(t *testing.T, newHarness func() Harness) {
 	for _, c := range cases(newHarness()) {
 		t.Run(c.name(), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { play(t, newHarness(), c, true) })
+			synctest.Test(t, func(t *testing.T) { play(t, newHarness(), c, nil) })
 		})
 	}
 }
