@@ -72,18 +72,17 @@ func (p *Process) running() bool {
 }
 
 // Kill ends the process as a crash would, and waits until it is gone.
-func (p *Process) Kill() { p.end(p.killSig) }
-
-// Stop asks the process to shut down, and waits until it is gone.
-func (p *Process) Stop() { p.end(syscall.SIGTERM) }
-
-func (p *Process) end(sig syscall.Signal) {
+func (p *Process) Kill() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.kill()
+}
+
+func (p *Process) kill() {
 	if !p.running() {
 		return
 	}
-	if p.child.Signal(sig) != nil {
+	if p.child.Signal(p.killSig) != nil {
 		_ = p.child.Kill() // Windows has no other signal.
 	}
 	_ = resume(p.child)
@@ -115,7 +114,6 @@ func (p *Process) ifRunning(act func(*os.Process) error) {
 // answers.
 func (p *Process) Restart() {
 	p.tb.Helper()
-	p.Kill()
 	p.spawn()
 	p.awaitReady()
 }
@@ -145,10 +143,12 @@ func (p *Process) prepare(argv ...string) {
 	}
 }
 
+// spawn replaces the running process, if any, in one step, so none is orphaned.
 func (p *Process) spawn() {
 	p.tb.Helper()
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.kill()
 	log, err := os.OpenFile(p.logPath(), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	must(p.tb, err)
 	defer log.Close()

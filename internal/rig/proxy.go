@@ -152,13 +152,6 @@ func (p *Proxy) DropReply(mode DropMode, containing string) <-chan struct{} {
 	return p.drop.done
 }
 
-// Conns returns the number of open connections.
-func (p *Proxy) Conns() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return len(p.links)
-}
-
 // tweaks fit a proxy to the links between ZooKeeper's members.
 type tweaks struct {
 	edit      func([]byte) []byte // changes what clients send; may be nil

@@ -25,7 +25,6 @@ func TestRestartedRedisKeepsItsPortAndLosesItsData(t *testing.T) {
 	client := server.Client(t)
 	check(t, client.Set(t.Context(), "k", 1, 0).Err())
 	server.Pause()
-	server.Stop()
 	server.Restart()
 	if err := client.Get(t.Context(), "k").Err(); !errors.Is(err, redis.Nil) {
 		t.Fatalf("GET after a restart: %v", err)
