@@ -3,7 +3,6 @@
 package faultrun
 
 import (
-	"context"
 	"fmt"
 	"hash/crc32"
 	"net"
@@ -11,8 +10,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/pawl-go/pawl/internal/rig"
 )
@@ -56,7 +53,7 @@ func (p pair) faults() []fault {
 		}},
 		{"stop the primary", func(_ *run, b *blow) { b.freeze(p.primary(b).Process) }},
 		{"flush the primary", func(r *run, b *blow) {
-			rig.Await(r, "a flush", func() error { return send(p.primary(b), "FLUSHALL").Err() })
+			rig.Await(r, "a flush", func() error { return p.primary(b).Try("FLUSHALL").Err() })
 			time.Sleep(b.span)
 		}},
 	}
@@ -95,16 +92,9 @@ func startSentinel(t *testing.T) topology {
 	}
 }
 
-// send is for a server that may refuse, being just out of a fault or just demoted.
-func send(server *rig.Redis, args ...any) *redis.Cmd {
-	client := redis.NewClient(&redis.Options{Addr: server.Addr, Protocol: 2, DisableIdentity: true, PoolSize: 1})
-	defer client.Close()
-	return client.Do(context.Background(), args...)
-}
-
 // ask returns the reply, or the error, as text.
 func ask(server *rig.Redis, args ...any) string {
-	reply, err := send(server, args...).Result()
+	reply, err := server.Try(args...).Result()
 	if err != nil {
 		return err.Error()
 	}

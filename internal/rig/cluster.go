@@ -15,8 +15,8 @@ const (
 	clusterPrimaries = 3
 )
 
-// Cluster is a Redis Cluster of three primaries, which fails over after a
-// second of silence.
+// Cluster is a Redis Cluster of three primaries. With replicas, it fails over
+// after a second of silence.
 type Cluster struct {
 	// Nodes start with the primaries. Node i after them replicates node i%3.
 	Nodes []*Redis
@@ -64,6 +64,10 @@ func StartCluster(tb TB, replicas int, opts ...RedisOption) *Cluster {
 			}
 			return errors.Join(err, node.expect("cluster_state:ok", "CLUSTER", "INFO"))
 		})
+		if replicas == 0 {
+			// With nothing to fail over to, a stall of the machine would only take the cluster down.
+			node.Do("CONFIG", "SET", "cluster-node-timeout", patience.Milliseconds())
+		}
 	}
 	return c
 }
@@ -87,7 +91,7 @@ func (c *Cluster) Slot(key string) int {
 	c.tb.Helper()
 	var slot int
 	c.awaitNode("a node to answer", func(node *Redis) (err error) {
-		slot, err = node.try(probeTimeout, "CLUSTER", "KEYSLOT", key).Int()
+		slot, err = node.Try("CLUSTER", "KEYSLOT", key).Int()
 		return err
 	})
 	return slot
@@ -121,13 +125,14 @@ func (c *Cluster) Replica(primary *Redis) *Redis {
 func (c *Cluster) Failover(slot int) *Redis {
 	c.tb.Helper()
 	replica := c.Replica(c.Primary(slot))
-	replica.Do("CLUSTER", "FAILOVER")
+	abandoned := -1
 	Await(c.tb, "a failover", func() error {
 		if c.Primary(slot) == replica {
 			return nil
 		}
 		// An attempt that got too few votes is given up after five seconds.
-		if strings.HasSuffix(strings.TrimSpace(replica.Log()), "Manual failover timed out.") {
+		if n := strings.Count(replica.Log(), "Manual failover timed out."); n > abandoned {
+			abandoned = n
 			replica.Do("CLUSTER", "FAILOVER")
 		}
 		return errors.New("the primary has not changed")
@@ -177,7 +182,7 @@ func (c *Cluster) awaitNode(what string, check func(*Redis) error) *Redis {
 // describeSelf returns the fields of the node's own line in CLUSTER NODES after
 // its id, or nil if it does not answer.
 func (r *Redis) describeSelf() []string {
-	view, _ := r.try(probeTimeout, "CLUSTER", "NODES").Text()
+	view, _ := r.Try("CLUSTER", "NODES").Text()
 	for line := range strings.Lines(view) {
 		if strings.Contains(line, "myself") {
 			return strings.Fields(line)[1:]

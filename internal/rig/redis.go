@@ -155,6 +155,10 @@ func (r *Redis) Do(args ...any) *redis.Cmd {
 	return cmd
 }
 
+// Try is Do for a server that may be down, paused or in another role: it leaves
+// the error in the reply, and waits for a second at most.
+func (r *Redis) Try(args ...any) *redis.Cmd { return r.try(probeTimeout, args...) }
+
 // probeTimeout bounds a question that a paused server would never answer.
 const probeTimeout = time.Second
 
@@ -175,11 +179,11 @@ func (r *Redis) admin(timeout time.Duration) *redis.Client {
 	})
 }
 
-func (r *Redis) ping() error { return r.try(probeTimeout, "PING").Err() }
+func (r *Redis) ping() error { return r.Try("PING").Err() }
 
 // expect returns an error unless the command's reply contains want.
 func (r *Redis) expect(want string, args ...any) error {
-	reply, err := r.try(probeTimeout, args...).Text()
+	reply, err := r.Try(args...).Text()
 	if err == nil && !strings.Contains(reply, want) {
 		err = fmt.Errorf("%s does not show %q:\n%s", r.Addr, want, reply)
 	}

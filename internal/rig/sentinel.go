@@ -82,7 +82,7 @@ func (s *Sentinel) Primary() *Redis {
 		votes := map[string]int{}
 		var lastErr error
 		for _, sentinel := range s.Sentinels {
-			hostPort, err := sentinel.try(probeTimeout, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", s.Name).StringSlice()
+			hostPort, err := sentinel.Try("SENTINEL", "GET-MASTER-ADDR-BY-NAME", s.Name).StringSlice()
 			if err != nil {
 				lastErr = err
 				continue
@@ -111,7 +111,7 @@ func (s *Sentinel) Failover() *Redis {
 		}
 		// Asked again while it is under way, a Sentinel answers INPROG.
 		if s.Sentinels[0].expect("address="+old.Addr, "INFO", "sentinel") == nil {
-			if err := s.Sentinels[0].try(probeTimeout, "SENTINEL", "FAILOVER", s.Name).Err(); err != nil {
+			if err := s.Sentinels[0].Try("SENTINEL", "FAILOVER", s.Name).Err(); err != nil {
 				return err
 			}
 		}
