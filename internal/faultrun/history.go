@@ -55,7 +55,7 @@ type Fault struct {
 	Began, Healed, Recovered Instant
 	// Unwarned names a client that was started after the store lost its data,
 	// while no earlier client could reach the store. Its holds alone may overlap
-	// those that were asked for before the loss.
+	// those that earlier clients were granted before the fault healed.
 	Unwarned string `json:",omitempty"`
 }
 

@@ -87,7 +87,7 @@ func startRun(t *testing.T, start func(*testing.T) topology, seed uint64, w weak
 	for i := range 3 {
 		r.clients = append(r.clients, r.startClient(fmt.Sprint("client", i)))
 	}
-	r.recover()
+	r.awaitRecovery()
 	return r
 }
 
@@ -147,7 +147,7 @@ func (r *run) strike(f fault, b *blow) {
 	f.inject(r, b)
 	b.Healed = now()
 	r.must(os.RemoveAll(b.victim.Linger))
-	r.recover()
+	r.awaitRecovery()
 	b.Recovered = now()
 	r.history.Faults = append(r.history.Faults, b.Fault)
 }
@@ -158,8 +158,8 @@ func (r *run) linger(c *client) {
 	r.await(c, Lingering, 0)
 }
 
-// recover waits until every client has locked and committed on mended servers.
-func (r *run) recover() {
+// awaitRecovery waits until every client has locked and committed on mended servers.
+func (r *run) awaitRecovery() {
 	if r.mend != nil {
 		r.mend()
 	}
