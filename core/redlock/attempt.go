@@ -16,6 +16,8 @@ const (
 	fastPoll = 15 * time.Millisecond
 	// maxSplits is how often a caller who will not wait repeats a split vote.
 	maxSplits = 8
+	// lead puts a proposal in the middle of the range that a server accepts.
+	lead = 20 * time.Millisecond
 )
 
 // bid makes attempts until e holds, or it is time to wait.
@@ -79,12 +81,25 @@ func (e *entry) step(ctx context.Context, want core.Entry) (status core.Status, 
 	return core.Status{Lease: e.TTL, Retry: e.retry(t), Paused: paused}, !paused && !e.taken(t), nil
 }
 
-// campaign asks for votes and, if it gets a majority, writes the grant back. It
-// returns the last tally. e.mu is held, but not while the servers answer.
+// propose returns a grant that the servers are likely to accept. This process's
+// clock only decides whether a round trip is saved.
+func (s *store) propose() int64 {
+	least := max(time.Now().Add(lead).UnixMicro(), s.panel.Floor()+1)
+	for {
+		last := s.proposal.Load()
+		if next := max(least, last+1); s.proposal.CompareAndSwap(last, next) {
+			return next
+		}
+	}
+}
+
+// campaign asks for votes and, if a majority gives them with different grants,
+// writes the highest back. It returns the last tally. e.mu is held, but not while
+// the servers answer.
 func (e *entry) campaign(ctx context.Context) (tally, error) {
 	s := e.store
 	patience := patient
-	e.attempt = redisx.Attempt{Number: e.attempt.Number + 1}
+	e.attempt, e.proposal = redisx.Attempt{Number: e.attempt.Number + 1}, s.propose()
 	if !e.Try {
 		patience = brief
 		if !s.cutOff.Load() {
@@ -110,13 +125,21 @@ func (e *entry) campaign(ctx context.Context) (tally, error) {
 		e.Grant = max(e.Grant, e.seats[i].grant)
 	}
 	s.panel.RaiseFloor(e.Grant)
-	t, p = p.current(), s.newPoll(patient+2*time.Since(p.began))
-	p.tally = t // refusals stand, and each yes must be given again
-	p.tally.votes[yes], p.tally.pending = 0, t.pending|t.votes[yes]
+	t = p.current()
+	var agreed servers
 	for i := range t.votes[yes].each {
 		if e.seats[i].grant == e.Grant {
-			p.cast(i, yes, nil) // the number is that server's own
+			agreed |= 1 << i
 		}
+	}
+	if agreed.len() >= s.quorum {
+		return t, nil
+	}
+	p = s.newPoll(patient + 2*time.Since(p.began))
+	p.tally = t // refusals stand, and a yes to another grant must be given again
+	p.tally.votes[yes], p.tally.pending = 0, t.pending|t.votes[yes]
+	for i := range agreed.each {
+		p.cast(i, yes, nil)
 	}
 	return e.run(ctx, writingBack, p)
 }

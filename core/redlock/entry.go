@@ -1,6 +1,7 @@
 package redlock
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -26,14 +27,15 @@ type entry struct {
 
 	mu sync.Mutex
 	core.Entry
-	phase   phase
-	attempt redisx.Attempt
-	rank    int64
-	poll    *poll         // of the phase
-	decided chan struct{} // made by a call that finds an attempt under way
-	freed   servers       // have kept the key for it, since the attempt began
-	gone    servers       // surely had no hold to release
-	seats   []seat
+	phase    phase
+	attempt  redisx.Attempt
+	proposal int64 // the grant that the attempt asks for
+	rank     int64
+	poll     *poll         // of the phase
+	decided  chan struct{} // made by a call that finds an attempt under way
+	freed    servers       // have kept the key for it, since the attempt began
+	gone     servers       // surely had no hold to release
+	seats    []seat
 }
 
 // A seat is what one server has of an entry. It has one call out at a time, so
@@ -126,7 +128,7 @@ func (e *entry) plan(server int) bool {
 	case e.phase == waiting:
 		return false
 	case st.tried != e.attempt.Number:
-		st.verb, st.grant = redisx.Try, 0
+		st.verb, st.grant = redisx.Try, e.proposal
 	case hasVote && e.Grant != 0 && st.grant != e.Grant:
 		st.verb = redisx.WriteBack
 	case st.lacking && e.phase == holding:
@@ -158,9 +160,12 @@ func (e *entry) record(server int, a redisx.Answer, grant int64) {
 		return
 	case redisx.Try:
 		st.tried = st.attempt.Number
-		if v == yes {
-			grant = a.Grant()
-		} else if v != failed {
+		switch v {
+		case yes:
+			grant = cmp.Or(a.Grant(), grant)
+		case failed:
+			grant = 0
+		default:
 			lasts, rival := a.Obstacle()
 			st.lasts, st.rival, st.sameRival = lasts, rival, rival == st.rival
 		}

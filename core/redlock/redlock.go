@@ -51,8 +51,9 @@ type store struct {
 	lags   []atomic.Int64 // how long each server last kept a poll waiting
 	// cutOff is set while bids reach no majority. They then claim no place among
 	// the waiters, which would only be in the way of those who can win.
-	cutOff atomic.Bool
-	closed atomic.Bool
+	cutOff   atomic.Bool
+	closed   atomic.Bool
+	proposal atomic.Int64 // the last that was made
 	// writers has a channel for each mark that a call is writing, closed at its end.
 	writers sync.Map
 

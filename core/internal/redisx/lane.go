@@ -96,7 +96,7 @@ func (l *lane) ready() bool {
 	switch {
 	case len(l.queue) == 0:
 		return false
-	case l.out == 0, l.out == 1 && len(l.queue) >= backlog, l.out < farInFlight && l.stuck == 0 && !l.node.near.Load():
+	case l.out == 0, l.out == 1 && len(l.queue) >= backlog, l.out < farInFlight && l.stuck == 0 && l.node.distant():
 		return true
 	case time.Since(l.lastSent) < stallTime<<min(l.stuck, doublings):
 		if !l.alarmed {

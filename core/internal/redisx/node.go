@@ -1,7 +1,9 @@
 package redisx
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -30,6 +32,7 @@ type node struct {
 	renewals, others *lane
 	failure          atomic.Pointer[error] // of the last batch
 	near             atomic.Bool           // by its last batch
+	quickest         atomic.Int64          // the least time that a recent batch took
 	moment           atomic.Pointer[moment]
 }
 
@@ -73,6 +76,10 @@ func (n *node) lastFailure() error {
 	return nil
 }
 
+// distant reports whether batches are slow because of the network. If it is the
+// server that is busy, more and smaller batches would only make it busier.
+func (n *node) distant() bool { return !n.near.Load() && n.quickest.Load() > int64(nearTime) }
+
 // send runs a batch for a lane, and delivers each op.
 func (n *node) send(batch []*op) {
 	// A batch serves many callers, so none of their contexts may end it.
@@ -111,7 +118,12 @@ func (n *node) run(ctx context.Context, client redis.UniversalClient, batch []*o
 			failure = err
 		}
 	}
-	n.near.Store(failure == nil && time.Since(began) < nearTime+time.Duration(len(batch))*nearTimeEach)
+	took := time.Since(began)
+	n.near.Store(failure == nil && took < nearTime+time.Duration(len(batch))*nearTimeEach)
+	if quickest := n.quickest.Load(); failure == nil {
+		// It falls at once, and doubles in about 700 slower batches.
+		n.quickest.Store(min(int64(took), cmp.Or(quickest+quickest/1024, math.MaxInt64)))
+	}
 	if failure != nil && ctx.Err() == nil {
 		n.failure.Store(new(failure))
 	} else if failure == nil && needsAck {

@@ -12,7 +12,7 @@ type Verb opKind
 
 // The verbs for a lock. Each is safe to repeat.
 const (
-	Try       = Verb(opTry)     // vote for an attempt, or else note that its entry waits
+	Try       = Verb(opTry)     // vote for an attempt, which proposes a grant, or else note that its entry waits
 	WriteBack = Verb('w')       // record the agreed grant, if the attempt still has the vote
 	Renew     = Verb(opRenew)   // restart the lease, likewise
 	Restore   = Verb('s')       // record an attempt that a majority has confirmed, if the key is free
@@ -103,7 +103,8 @@ func (a Answer) Broken() bool { return a.result.word == wordBroken }
 // Repeated reports whether the request may have run more than once.
 func (a Answer) Repeated() bool { return a.result.repeated }
 
-// Grant is the voter's own number for a Try that it agreed to.
+// Grant is the voter's number for a Try that it agreed to. It may be 0 if that is
+// the one that was proposed.
 func (a Answer) Grant() int64 { return a.result.number }
 
 // Obstacle says, of a Try that got no vote, for how long that stands unless the

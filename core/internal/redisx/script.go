@@ -19,7 +19,7 @@ import (
 var luaFiles embed.FS
 
 var (
-	queueProgram = joinLua("[1-4]_*", "queue/1_*", "5_probe.lua", "queue/[23]_*", "6_reply.lua")
+	queueProgram = joinLua("[12]_*", "queue/1_*", "3_*", "queue/2_*", "4_*", "queue/[34]_*", "5_*")
 
 	errReply = errors.New("the script's reply is malformed")
 )
@@ -162,7 +162,7 @@ func (sc *script) decode(s *Store, ack *acknowledgement) error {
 
 	for _, o := range sc.ops {
 		o.result = result{repeated: o.sends > 1, paused: now < state.pausedUntil}
-		if o.kind.acquires() {
+		if o.kind.acquires() && s.voter == nil { // a vote is for its own proposal
 			o.result.word, o.result.number = wordGranted, grant
 		}
 	}

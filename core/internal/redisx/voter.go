@@ -22,7 +22,7 @@ import (
 const voterTimeout = 2 * time.Second
 
 var (
-	voterProgram = joinLua("[12]_*", "voter/1_*", "3_plain.lua", "voter/2_*", "[45]_*", "voter/[34]_*", "6_reply.lua")
+	voterProgram = joinLua("[1-3]_*", "voter/[12]_*", "4_*", "voter/[34]_*", "5_*")
 
 	errUnchecked = errors.New("it has not answered yet")
 )

@@ -10,8 +10,9 @@
 -- come first, and the script returns as soon as no operation is left.
 --
 -- The reply is the new state, the batch's grant number and the time, and then an
--- index, a word and a value for each operation that has more to say than "yes".
--- It is empty if all were releases of plain strings. Operations run in no set order.
+-- index, a word and a value for each operation that has more to say than "yes";
+-- the last for an index counts. It is empty if all were releases of plain strings.
+-- Operations run in no set order.
 -- Numbers go to Redis as text, as some versions would write them with exponents.
 --
 -- A key with one holder and no waiter is a plain string,

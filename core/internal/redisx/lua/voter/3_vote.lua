@@ -108,9 +108,8 @@ local function try(lock, want)
   elseif place_of(lock, want) > 1 then
     word, value = 'waiting', { lock.waiters[1][3] - now, lock.waiters[1][1] }
   else
-    want.text = format('%.0f', counter) .. want.text
     hold(lock, want)
-    word, value = 'granted', counter
+    word, value = 'granted', want.grant
   end
   if word ~= 'granted' then wait(lock, want) end
   save(lock)

@@ -5,8 +5,8 @@
 --   <id>       an entry, then its label
 --   #<grant>   the id of a holder that is not exclusive
 --
--- A queue is read lazily and written once, by save, so that an operation
--- touches only the entries that it changes, however long the queue is.
+-- A queue is read lazily and written once in a batch, by save, so that operations
+-- touch only the entries that they change, however long the queue is.
 
 local HEADER, LIMIT, ENTRY = '<ssssi4i4dddd', '<i4i4', '<ssdddi4i4i4B'
 local NONE = ''
@@ -194,7 +194,7 @@ local function settle(q)
     else
       counter = counter + 1
       hold(q, e, counter, now)
-      q.notices[#q.notices + 1] = e
+      q.notices[#q.notices + 1], e.untold = e, true
     end
   end
   return q.soonest > now

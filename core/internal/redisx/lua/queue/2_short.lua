@@ -65,10 +65,7 @@ if not (paused or full) then
       rest[#rest + 1] = i
     else
       written[key] = value
-      if word then
-        local n = #reply
-        reply[n + 1], reply[n + 2], reply[n + 3] = i, word, number
-      end
+      if word then say(i, word, number) end
     end
   end
   if not rest then

@@ -12,7 +12,10 @@ end
 
 -- What to tell an entry: its grant, or else in how many ms to ask again.
 local function status(q, e, settled)
-  if e.grant > 0 then return 'granted', e.grant end
+  if e.grant > 0 then
+    e.untold = false
+    return 'granted', e.grant
+  end
   if paused then return 'paused', paused_until - now end
   if not settled then return 'again', 0 end
   -- A dead waiter ahead may inherit the key, and run out before today's holder would.
@@ -63,7 +66,7 @@ local function break_hold(q, want)
     return 'gone', 0
   end
   touch(q, e).broken = 1
-  q.notices[#q.notices + 1] = e
+  q.notices[#q.notices + 1], e.untold = e, true
   return 'done', 0
 end
 
@@ -113,17 +116,22 @@ end
 
 local on_queue = { a = acquire, t = acquire, r = renew, d = release, b = break_hold, i = inspect }
 
-local function run(letter, key, text)
-  if letter == 'm' then return raise(key, text) end
-  if letter == 'p' then return probe(key) end
-
-  local q, want = open(key), parse(text)
-  local word, value = on_queue[letter](q, want, letter == 't')
-  if q.changed then save(q) end
-  for _, e in ipairs(q.notices) do
-    if e.id ~= want.id then
-      tell(e.id, e.broken == 0 and e.grant or 0)
+local function run(key, operations)
+  local q
+  for n = 1, #operations do
+    local i = operations[n]
+    local letter, text = letters:sub(i, i), arguments[i + 3]
+    if on_queue[letter] then
+      q = q or open(key)
+      say(i, on_queue[letter](q, parse(text), letter == 't'))
+    else
+      say(i, (letter == 'm' and raise or probe)(key, text))
     end
   end
-  return word, value
+  if not (q and q.changed) then return end
+
+  save(q)
+  for _, e in ipairs(q.notices) do
+    if e.untold then tell(e.id, e.broken == 0 and e.grant or 0) end
+  end
 end
