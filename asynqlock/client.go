@@ -35,8 +35,11 @@ type Client struct {
 }
 
 // NewClient returns a Client for the queues on rdb. The Locker may be on any
-// store that all who enqueue share.
+// store that all who enqueue share. It panics if either is nil.
 func NewClient(rdb redis.UniversalClient, l *core.Locker, opts ...Option) *Client {
+	if rdb == nil || l == nil {
+		panic("asynqlock: NewClient needs a Redis client and a Locker")
+	}
 	return &Client{
 		config:    newConfig(enqueueWait, opts),
 		locker:    l,

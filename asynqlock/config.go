@@ -76,7 +76,7 @@ func Config(cfg asynq.Config) asynq.Config {
 	return cfg
 }
 
-// A server is what the guards of one asynq server share. It is nil without
+// A server is what the layers of one asynq server share. It is nil without
 // Config.
 type server struct {
 	// spare counts the workers that may yet queue for a key. It starts below half,
@@ -150,7 +150,7 @@ func (s *server) delay(key string) time.Duration {
 	return delay
 }
 
-// postponed is the error of a task that a guard put back. It is not core.ErrBusy
+// postponed is the error of a task that a layer put back. It is not core.ErrBusy
 // that Config looks for, or a conflict inside a handler would retry for ever.
 type postponed struct {
 	reason string

@@ -181,8 +181,6 @@ func TestBadKeysNeverReachTheHandler(t *testing.T) {
 			{"", asynqlock.Once(d.locks, keyOf, time.Hour), core.ErrInvalid, true},
 			{strings.Repeat("k", 256), asynqlock.Once(d.locks, keyOf, time.Hour), core.ErrInvalid, true},
 			{"A", asynqlock.Once(d.locks, unparsable, time.Hour), errBroken, false},
-			{"A", asynqlock.Once(d.locks, keyOf, 0), core.ErrInvalid, false},
-			{"A", asynqlock.Once(d.locks, nil, time.Hour), core.ErrInvalid, false},
 			{"A", asynqlock.Middleware(d.locks, claimOf, asynqlock.With(core.TTL(0))), core.ErrInvalid, false},
 		} {
 			err := d.deliver(c.key, time.Hour, succeed, c.middleware)
@@ -192,6 +190,26 @@ func TestBadKeysNeverReachTheHandler(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestBadSetUpPanicsBeforeAnyTaskCanFail(t *testing.T) {
+	locks := core.New(memstore.New())
+	for cause, setUp := range map[string]func(){
+		"Middleware needs a Locker": func() { asynqlock.Middleware(nil, claimOf) },
+		"Once needs a Locker":       func() { asynqlock.Once(nil, keyOf, time.Hour) },
+		"key function":              func() { asynqlock.Once(locks, nil, time.Hour) },
+		"window of Once is 0s":      func() { asynqlock.Once(locks, keyOf, 0) },
+		"Redis client":              func() { asynqlock.NewClient(nil, locks) },
+	} {
+		t.Run(cause, func(t *testing.T) {
+			defer func() {
+				if message, _ := recover().(string); !strings.Contains(message, cause) {
+					t.Errorf("the panic is %q", message)
+				}
+			}()
+			setUp()
+		})
+	}
 }
 
 func TestExemptTasksRunWithoutTheStore(t *testing.T) {
@@ -319,15 +337,15 @@ func BenchmarkHandler(b *testing.B) {
 func TestAWorkerThatCannotBeSparedWaitsOnlyForAKeyThatFlows(t *testing.T) {
 	atDesk(t, func(d *desk) {
 		d.cfg = asynqlock.Config(asynq.Config{Concurrency: 1})
-		guard := asynqlock.Middleware(d.locks, claimOf)
+		layer := asynqlock.Middleware(d.locks, claimOf)
 		unlock := d.hold("A")
 		time.AfterFunc(5*time.Millisecond, func() { _ = unlock() })
-		d.want(d.deliver("A", time.Hour, succeed, guard), nil, 1)
+		d.want(d.deliver("A", time.Hour, succeed, layer), nil, 1)
 
 		d.hold("A")
-		d.want(d.deliver("A", time.Hour, succeed, guard), core.ErrBusy, 1)
+		d.want(d.deliver("A", time.Hour, succeed, layer), core.ErrBusy, 1)
 		began := time.Now()
-		d.want(d.deliver("A", time.Hour, succeed, guard), core.ErrBusy, 1)
+		d.want(d.deliver("A", time.Hour, succeed, layer), core.ErrBusy, 1)
 		if waited := time.Since(began); waited > 0 {
 			d.Fatalf("waited %v for a key that had just jammed", waited)
 		}

@@ -19,7 +19,7 @@ import (
 const roomToWait = 10 * time.Second
 
 // Middleware holds the task's claim while its handler runs. A nil claim function
-// is [ByPayload], and [core.None] exempts a task.
+// is [ByPayload], and [core.None] exempts a task. It panics if l is nil.
 //
 // If the key is busy or the store is down, the task is put back with no retry
 // used, on its last attempt too. The handler's context carries the token and
@@ -29,10 +29,13 @@ const roomToWait = 10 * time.Second
 // An error from claim fails the task as a handler's would. A malformed claim
 // archives it, since no retry could do better.
 func Middleware(l *core.Locker, claim func(*asynq.Task) (core.Claim, error), opts ...Option) asynq.MiddlewareFunc {
+	if l == nil {
+		panic("asynqlock: Middleware needs a Locker")
+	}
 	if claim == nil {
 		claim = ByPayload
 	}
-	return (&guard{config: newConfig(defaultWait, opts), locker: l, claimOf: claim}).wrap
+	return (&layer{config: newConfig(defaultWait, opts), locker: l, claimOf: claim}).wrap
 }
 
 // ByPayload claims one key for all tasks with the same type and the same bytes
@@ -42,33 +45,33 @@ func ByPayload(t *asynq.Task) (core.Claim, error) {
 	return core.Key(nameIn("asynq/task", t.Type()+"/"+hex.EncodeToString(sum[:16]))), nil
 }
 
-// A guard is one use of Middleware or Once.
-type guard struct {
+// A layer is one use of Middleware or Once around a handler.
+type layer struct {
 	config
 	locker  *core.Locker
 	claimOf func(*asynq.Task) (core.Claim, error)
 	window  time.Duration // how long a success is remembered; 0 for Middleware
 }
 
-// A delivery is what the guards around one handler tell each other.
+// A delivery is what the layers around one handler tell each other.
 type delivery struct {
-	outside   context.Context // as the first guard got it, so that no loss ends it
+	outside   context.Context // as the first layer got it, so that no loss ends it
 	reported  atomic.Bool     // so that one delivery is one run or one skip
-	underOnce atomic.Bool     // so that no guard, further in or out, has a success retried
+	underOnce atomic.Bool     // so that no layer, further in or out, has a success retried
 }
 
 type deliveryKey struct{}
 
-// An attempt is one guard's part in one delivery.
+// An attempt is one layer's part in one delivery.
 type attempt struct {
-	*guard
+	*layer
 	*delivery
 	task  *asynq.Task
 	claim core.Claim
 	opts  []core.Option
 }
 
-func (g *guard) wrap(next asynq.Handler) asynq.Handler {
+func (g *layer) wrap(next asynq.Handler) asynq.Handler {
 	return asynq.HandlerFunc(func(ctx context.Context, t *asynq.Task) error {
 		claim, err := g.claimOf(t)
 		if err == nil && claim.Err() == nil && len(claim.Keys()) == 0 {
@@ -79,7 +82,7 @@ func (g *guard) wrap(next asynq.Handler) asynq.Handler {
 			d = &delivery{outside: ctx}
 			ctx = context.WithValue(ctx, deliveryKey{}, d)
 		}
-		a := attempt{guard: g, delivery: d, task: t, claim: claim, opts: g.lockOptions(t.Type())}
+		a := attempt{layer: g, delivery: d, task: t, claim: claim, opts: g.lockOptions(t.Type())}
 		switch {
 		case err != nil:
 			return a.fail(ctx, err)
@@ -93,7 +96,7 @@ func (g *guard) wrap(next asynq.Handler) asynq.Handler {
 func (a *attempt) process(ctx context.Context, next asynq.Handler) error {
 	for {
 		settled, err := a.try(ctx, next)
-		// The loss of a guard further out ends ctx too, and is no fault of the task.
+		// The loss of a layer further out ends ctx too, and is no fault of the task.
 		if settled || ctx.Err() != nil && !errors.Is(context.Cause(ctx), core.ErrLost) {
 			return err
 		}
@@ -116,7 +119,7 @@ func (a *attempt) process(ctx context.Context, next asynq.Handler) error {
 }
 
 // try locks and calls on. Unless it settles the delivery, the handler has not
-// run, and the error is this guard's own.
+// run, and the error is this layer's own.
 func (a *attempt) try(ctx context.Context, next asynq.Handler) (settled bool, err error) {
 	held, unlock, err := a.lock(ctx)
 	if err != nil {
@@ -215,7 +218,7 @@ func (a *attempt) fail(ctx context.Context, err error) error {
 	return fmt.Errorf("asynqlock: locking task %.100q: %w", a.task.Type(), err)
 }
 
-// report tells observers what became of the delivery, unless a guard further in
+// report tells observers what became of the delivery, unless a layer further in
 // has done so.
 func (a *attempt) report(ctx context.Context, e core.Event) {
 	if !a.reported.Swap(true) {

@@ -158,7 +158,7 @@ func TestLostReplyToACopyMakesNoSecondCopy(t *testing.T) {
 	s.wantStarts("A1", 1)
 }
 
-func TestLossBetweenTwoGuardsPutsTheTaskBack(t *testing.T) {
+func TestLossBetweenTwoLayersPutsTheTaskBack(t *testing.T) {
 	s, store := newShop(t), memstore.New()
 	locks := s.lockerOn(store)
 	var deliveries atomic.Int64

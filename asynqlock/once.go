@@ -27,22 +27,22 @@ var ErrExempt = errors.New("asynqlock: the task is exempt")
 // The key is marked once the handler has returned nil. If the process dies just
 // before that, or the store stays down, the work is done and may be done again.
 //
-// If window is not positive, every task fails with [core.ErrInvalid].
+// Once panics if l or key is nil, or window is not positive.
 func Once(l *core.Locker, key func(*asynq.Task) (string, error), window time.Duration, opts ...Option) asynq.MiddlewareFunc {
+	if l == nil || key == nil {
+		panic("asynqlock: Once needs a Locker and a key function")
+	}
+	if window <= 0 {
+		panic(fmt.Sprintf("asynqlock: the window of Once is %v, and must be more than 0", window))
+	}
 	claim := func(t *asynq.Task) (core.Claim, error) {
-		switch {
-		case key == nil:
-			return core.Claim{}, fmt.Errorf("%w: the key function of Once is nil", core.ErrInvalid)
-		case window <= 0:
-			return core.Claim{}, fmt.Errorf("%w: the window of Once is %v, and must be more than 0", core.ErrInvalid, window)
-		}
 		name, err := key(t)
 		if errors.Is(err, ErrExempt) {
 			return core.None(), nil
 		}
 		return core.Key(name), err
 	}
-	return (&guard{config: newConfig(defaultWait, opts), locker: l, claimOf: claim, window: window}).wrap
+	return (&layer{config: newConfig(defaultWait, opts), locker: l, claimOf: claim, window: window}).wrap
 }
 
 func (a *attempt) doneMark() string { return nameIn("asynq/done", a.claim.Keys()[0]) }
