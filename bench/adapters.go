@@ -34,6 +34,9 @@ func inHandler(_ context.Context, _ string, work func()) error {
 	return nil
 }
 
+// noLock shows the most that any lock could reach behind a framework.
+var noLock = library{"no lock", func() client { return inHandler }}
+
 var patient = core.Wait(core.Forever) // as the peers are
 
 func adapterLoads() []load {
@@ -44,7 +47,7 @@ func adapterLoads() []load {
 
 func frontLoads(name string, serve front) []load {
 	adapter := func(sc *scope, addr string) library {
-		return library{"Pawl", func() client { return serve(sc, redisLocker(sc, addr), inHandler) }}
+		return library{ourName, func() client { return serve(sc, redisLocker(sc, addr), inHandler) }}
 	}
 	behind := func(sc *scope, lib library) library {
 		return library{lib.name, func() client { return serve(sc, nil, lib.open()) }}
@@ -55,7 +58,7 @@ func frontLoads(name string, serve front) []load {
 			for _, peer := range peers(sc, s.redis().Addr, true) {
 				libraries = append(libraries, behind(sc, peer))
 			}
-			return c.contenders(libraries...)
+			return append(c.contenders(libraries...), c.unchecked().contenders(behind(sc, noLock))...)
 		}
 	}
 	return []load{

@@ -113,7 +113,9 @@ func (c census) print(out io.Writer) {
 
 	var longest time.Duration
 	for _, entry := range must(admin.SlowLogGet(context.Background(), -1).Result()) {
-		longest = max(longest, entry.Duration)
+		if strings.HasPrefix(entry.Args[0], "eval") {
+			longest = max(longest, entry.Duration)
+		}
 	}
 	share := func(d time.Duration) string { return fmt.Sprintf("%.1f%%", 100*d.Seconds()/c.period.Seconds()) }
 	table(out, c.name, "Period", "Failed", "Heap each", "Most goroutines", "Go CPU", "Redis CPU", "Scripts a second", "Longest script")

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -29,6 +30,12 @@ type crowd struct {
 }
 
 var runs atomic.Int64
+
+// unchecked is c for callers who do not exclude each other.
+func (c crowd) unchecked() crowd {
+	c.limit = math.MaxInt
+	return c
+}
 
 func (c crowd) contenders(libraries ...library) []contender {
 	var contenders []contender

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -21,7 +20,7 @@ import (
 )
 
 // tasksPerSecond sizes a backlog to last about as long as other runs.
-const tasksPerSecond = 4000
+const tasksPerSecond = 8000
 
 func taskLoads() []load {
 	return []load{
@@ -30,7 +29,7 @@ func taskLoads() []load {
 			for _, peer := range peers(sc, s.redis().Addr, true) {
 				contenders = append(contenders, backlog(sc, s.redis(), skewedKeys, &peer))
 			}
-			return contenders
+			return append(contenders, backlog(sc, s.redis(), skewedKeys, &noLock))
 		}},
 		{"Cost of the asynq adapter, distinct keys, 64 workers", false, func(sc *scope, s *servers) []contender {
 			bare := pawl(sc, s.redis().Addr)
@@ -43,10 +42,10 @@ func taskLoads() []load {
 // backlog times c's servers and workers as they empty a queue. Their handler
 // locks with lib, or through the adapter if that is nil.
 func backlog(sc *scope, server *rig.Redis, c crowd, lib *library) contender {
-	name, locks, middlewares := "Pawl", make([]client, c.clients), make([][]asynq.MiddlewareFunc, c.clients)
+	name, locks, middlewares := ourName, make([]client, c.clients), make([][]asynq.MiddlewareFunc, c.clients)
 	for i := range locks {
 		if lib != nil {
-			name, locks[i] = lib.name, persistent(lib.open())
+			name, locks[i] = lib.name, lib.open()
 			continue
 		}
 		byKey := func(t *asynq.Task) (core.Claim, error) { return core.Key(string(t.Payload())), nil }
@@ -67,7 +66,7 @@ func backlog(sc *scope, server *rig.Redis, c crowd, lib *library) contender {
 			mux.HandleFunc("sell", func(ctx context.Context, t *asynq.Task) error {
 				key := string(t.Payload())
 				return lock(ctx, key, func() {
-					if inside[key].Add(1) > 1 {
+					if inside[key].Add(1) > 1 && name != noLock.name {
 						panic("exclusion failed on " + key)
 					}
 					inside[key].Add(-1)
@@ -82,21 +81,6 @@ func backlog(sc *scope, server *rig.Redis, c crowd, lib *library) contender {
 		left.Wait()
 		return sample{rate: float64(tasks) / time.Since(began).Seconds()}
 	}}
-}
-
-// persistent asks again after a second, so that one waiter who is never woken
-// does not hang the run.
-func persistent(lock client) client {
-	return func(ctx context.Context, key string, work func()) error {
-		for done := false; ; {
-			try, cancel := context.WithTimeout(ctx, time.Second)
-			err := lock(try, key, func() { work(); done = true })
-			timedOut := errors.Is(try.Err(), context.DeadlineExceeded)
-			if cancel(); done || !timedOut || ctx.Err() != nil {
-				return err
-			}
-		}
-	}
 }
 
 // fill enqueues tasks, with keys as a crowd draws them, and returns a counter for each key.

@@ -42,7 +42,7 @@ func pawlClient(l *core.Locker, claim func(string) core.Claim) client {
 }
 
 func pawl(sc *scope, addr string, opts ...core.Option) library {
-	return library{"Pawl", func() client { return pawlClient(redisLocker(sc, addr, opts...), exclusive) }}
+	return library{ourName, func() client { return pawlClient(redisLocker(sc, addr, opts...), exclusive) }}
 }
 
 // A dialer makes a peer's go-redis client.
@@ -120,6 +120,9 @@ func rueidisClient(sc *scope, addr string) client {
 		ClientOption:   rueidis.ClientOption{InitAddress: []string{addr}},
 		KeyMajority:    1,
 		NoLoopTracking: true,
+		// After the default 20 ms, a slow acquire deletes its own key, and then waits
+		// for a release that never comes.
+		TryNextAfter: 5 * time.Second,
 	}))
 	sc.Cleanup(locks.Close)
 	return func(ctx context.Context, key string, work func()) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"runtime"
 	"slices"
 	"time"
@@ -14,6 +15,9 @@ type load struct {
 	peers bool
 	setUp func(*scope, *servers) []contender
 }
+
+// ourName is Pawl's as a contender.
+const ourName = "Pawl"
 
 type contender struct {
 	name string
@@ -41,9 +45,8 @@ func (l load) measure(shared *servers, s settings) outcome {
 	for _, c := range contenders {
 		c.run(s.duration / 5) // connects, and loads scripts
 	}
-	for round := range s.rounds {
-		for turn := range contenders {
-			i := (round + turn) % len(contenders) // so that none always follows the same one
+	for range s.rounds {
+		for _, i := range rand.Perm(len(contenders)) { // so that none always follows the same one
 			runtime.GC()
 			samples[i] = append(samples[i], contenders[i].run(s.duration))
 		}

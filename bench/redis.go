@@ -21,6 +21,7 @@ func redisLoads() []load {
 		versusPeers("One key, 4x16", hotKey, 0),
 		versusPeers("One key, 4x16, 200 µs of work", workedKey, 0),
 		versusPeers("One key, 4x16, 200 µs of work, +1 ms", workedKey, time.Millisecond),
+		versusPeers("One key, 1x16, +1 ms", crowd{clients: 1, goroutines: 16, keys: 1}, time.Millisecond),
 		versusPeers("1,000 keys, Zipf, 4x16", skewedKeys, 0),
 		versusPeers("One key, 4x16, Fair", hotKey, 0, core.Fair()),
 		versusPeers("One key, 8x1, 200 µs of work", crowd{clients: 8, goroutines: 1, keys: 1, work: workedKey.work}, 0),

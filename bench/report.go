@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"html"
 	"io"
@@ -32,16 +31,20 @@ func (o outcome) print(out io.Writer) {
 	}
 }
 
-// fastestPeer returns the index of the peer with the highest rate.
-func (o outcome) fastestPeer() int {
-	rest := o.medians[1:]
-	return 1 + slices.Index(rest, slices.MaxFunc(rest, func(a, b sample) int { return cmp.Compare(a.rate, b.rate) }))
+// fastestPeer returns the index of the peer with the highest rate, or 0 if none ran.
+func (o outcome) fastestPeer() (fastest int) {
+	for i, name := range o.names {
+		if i > 0 && name != noLock.name && (fastest == 0 || o.medians[i].rate > o.medians[fastest].rate) {
+			fastest = i
+		}
+	}
+	return fastest
 }
 
 func (o outcome) ratio() float64 { return o.medians[0].rate / o.medians[o.fastestPeer()].rate }
 
 func withPeers(outcomes []outcome) []outcome {
-	return slices.DeleteFunc(slices.Clone(outcomes), func(o outcome) bool { return !o.peers || len(o.medians) < 2 })
+	return slices.DeleteFunc(slices.Clone(outcomes), func(o outcome) bool { return !o.peers || o.fastestPeer() == 0 || o.names[0] != ourName })
 }
 
 func summarize(out io.Writer, outcomes []outcome) {

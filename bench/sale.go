@@ -68,8 +68,7 @@ func sales(c crowd) func(*scope, *servers) []contender {
 					})
 				}
 			}})
-		c.limit = c.clients * c.goroutines // its callers hold nothing
-		return append(contenders, c.contenders(library{"one statement", func() client {
+		return append(contenders, c.unchecked().contenders(library{"one statement", func() client {
 			pool := connect()
 			return func(_ context.Context, sku string, work func()) error {
 				_, err := pool.Exec(background, "INSERT INTO sold VALUES ($1, 1) ON CONFLICT (sku) DO UPDATE SET n = sold.n + 1", sku)

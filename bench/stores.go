@@ -56,7 +56,7 @@ func onRedlock(sc *scope, s *servers, contended bool) []library {
 	for _, server := range s.trio() {
 		addrs = append(addrs, server.Addr)
 	}
-	ours := onStore(sc, "Pawl", func(ctx context.Context) (*redlock.Store, error) {
+	ours := onStore(sc, ourName, func(ctx context.Context) (*redlock.Store, error) {
 		var clients []redis.UniversalClient
 		for _, server := range s.trio() {
 			clients = append(clients, server.Client(sc))
@@ -72,7 +72,7 @@ func onEtcd(sc *scope, _ *servers, _ bool) []library {
 		return own(sc, must(clientv3.New(clientv3.Config{Endpoints: addrs, Logger: zap.NewNop()})))
 	}
 	return []library{
-		onStore(sc, "Pawl", func(ctx context.Context) (*etcdstore.Store, error) { return etcdstore.New(ctx, dial()) }),
+		onStore(sc, ourName, func(ctx context.Context) (*etcdstore.Store, error) { return etcdstore.New(ctx, dial()) }),
 		{"concurrency.Mutex", func() client { return etcdMutexClient(sc, dial()) }},
 	}
 }
@@ -101,7 +101,7 @@ func etcdMutexClient(sc *scope, etcd *clientv3.Client) client {
 func onZooKeeper(sc *scope, _ *servers, _ bool) []library {
 	addrs := rig.StartZooKeeper(sc, 1).Addrs()
 	return []library{
-		onStore(sc, "Pawl", func(ctx context.Context) (*zkstore.Store, error) { return zkstore.New(ctx, addrs) }),
+		onStore(sc, ourName, func(ctx context.Context) (*zkstore.Store, error) { return zkstore.New(ctx, addrs) }),
 		{"zk.Lock", func() client {
 			conn, _, err := zk.Connect(addrs, core.DefaultTTL, zk.WithLogger(log.New(io.Discard, "", 0)))
 			check(err)
