@@ -28,7 +28,7 @@ func TestChaosNeverOverlapsHoldsAndLeavesNothing(t *testing.T) {
 				ref := &referee{w: w, keys: map[string]*record{"a": {}, "b": {}, "c": {}}}
 				var wg sync.WaitGroup
 				for i := range 3 {
-					p, d := w.process(core.TTL(300*ms)), seeds.split()
+					p, d := pick(seeds, w.process, w.requeuingProcess)(core.TTL(300*ms)), seeds.split()
 					p.misbehave(seeds.split())
 					wg.Go(func() { p.disturb(d, i == 0) })
 					for range 5 {

@@ -179,10 +179,15 @@ func (e *entry) send(parent context.Context, c call) (status Status, err error) 
 	} else {
 		status, err = store.Renew(ctx, c.Entry)
 	}
+	return status, timedOut(ctx, err)
+}
+
+// timedOut marks the failure of a call whose time ran out.
+func timedOut(ctx context.Context, err error) error {
 	if err != nil && !endsEntry(err) && (errors.Is(err, context.DeadlineExceeded) || over(ctx)) {
-		err = fmt.Errorf("%w: %w", errSilent, err)
+		return fmt.Errorf("%w: %w", errSilent, err)
 	}
-	return status, err
+	return err
 }
 
 // settle acts on the store's answer to c.

@@ -149,13 +149,10 @@ func (t *ticket) leaveTurn(finished time.Time) (loss error) {
 		loss = e.expired()
 	}
 	if !e.handOver(finished) && e.retire() {
-		entry := e.describe()
-		l.mu.Unlock()
 		// A release that was slow may find the entry gone through no fault of the hold.
-		if err := e.release(entry, finished, 0); errors.Is(err, ErrLost) && time.Now().Before(trustEnd) {
+		if err := e.endTurn(finished); errors.Is(err, ErrLost) && time.Now().Before(trustEnd) {
 			loss = err
 		}
-		l.mu.Lock()
 		l.finish()
 		ln.advance(0)
 	}

@@ -72,11 +72,39 @@ func (e *entry) releaseInBackground() {
 	}()
 }
 
+// endTurn releases a retired entry, and with it queues the rest of the line if the
+// store can do both at once. It lets go of Locker.mu meanwhile.
+func (e *entry) endTurn(now time.Time) error {
+	ln, l, entry := e.line, e.line.locker, e.describe()
+	defer l.mu.Lock()
+	store, ok := l.store.(Requeuer)
+	if !ok || ln.waiting.len == 0 || ln.entry != nil || l.closed {
+		l.mu.Unlock()
+		return e.release(entry, now, 0)
+	}
+	next := ln.newEntry()
+	c := next.prepare(now)
+	l.mu.Unlock()
+
+	ctx := &callContext{parent: context.Background(), sent: now}
+	defer ctx.finish()
+	status, acquireErr, releaseErr := store.Requeue(ctx, entry, c.Entry, next.notify)
+	acquireErr = timedOut(ctx, acquireErr)
+	l.mu.Lock()
+	next.settle(c, status, acquireErr, time.Now())
+	l.mu.Unlock()
+	return e.released(entry, releaseErr, 0)
+}
+
 // release removes the entry from the store, without Locker.mu.
 func (e *entry) release(entry Entry, now time.Time, attempt int) error {
 	ctx := &callContext{parent: context.Background(), sent: now}
 	defer ctx.finish()
-	err := e.line.locker.store.Release(ctx, entry)
+	return e.released(entry, e.line.locker.store.Release(ctx, entry), attempt)
+}
+
+// released reports a failed release and arranges another, without Locker.mu.
+func (e *entry) released(entry Entry, err error, attempt int) error {
 	if err == nil || endsEntry(err) {
 		return err
 	}

@@ -63,6 +63,14 @@ type Store interface {
 	Break(ctx context.Context, key string, token int64) (bool, error)
 }
 
+// A Requeuer is a [Store] that can end one turn and queue for the next in one
+// round trip. A Locker uses it when callers still wait at the end of a turn.
+type Requeuer interface {
+	// Requeue is a Release of old and an Acquire of next, which has the same key
+	// and is not a Try. They may take effect in either order, and fail apart.
+	Requeue(ctx context.Context, old, next Entry, notify func(Notice)) (status Status, acquireErr, releaseErr error)
+}
+
 // An Entry is a place in a key's queue.
 type Entry struct {
 	Key string

@@ -157,8 +157,12 @@ type process struct {
 }
 
 func (w *world) process(defaults ...core.Option) *process {
+	return w.processOn(func(k *link) core.Store { return k }, defaults)
+}
+
+func (w *world) processOn(wrap func(*link) core.Store, defaults []core.Option) *process {
 	k := &link{Store: w.store, calls: map[op]int{}, next: map[op][]fault{}}
-	p := &process{Locker: core.New(k, defaults...), link: k, w: w}
+	p := &process{Locker: core.New(wrap(k), defaults...), link: k, w: w}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.processes = append(w.processes, p)

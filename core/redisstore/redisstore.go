@@ -24,6 +24,7 @@ type Store struct{ store }
 
 type store interface {
 	core.Store
+	core.Requeuer
 	Close() error
 }
 

@@ -212,3 +212,37 @@ func TestAnUncontendedCycleIsTwoRoundTrips(t *testing.T) {
 		t.Fatalf("100 cycles took %d round trips", n)
 	}
 }
+
+func TestATurnEndsAndTheNextBeginsInOneRoundTrip(t *testing.T) {
+	t.Parallel()
+	client, trips := sharedServer(t).Client(t), &roundTrips{key: t.Name()}
+	client.AddHook(trips)
+	s := newStore(t, client)
+	old := core.Entry{Key: t.Name(), ID: 1, Limit: 1, TTL: time.Hour}
+	status, err := s.Acquire(t.Context(), old, func(core.Notice) {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	// On a slow machine the two may go apart.
+	rig.Await(t, "one round trip", func() error {
+		next, before := old, trips.n.Load()
+		next.ID++
+		old.Grant = status.Grant
+		var acquireErr, releaseErr error
+		status, acquireErr, releaseErr = s.Requeue(t.Context(), old, next, func(core.Notice) {})
+		took := trips.n.Load() - before
+		if acquireErr == nil && status.Grant == 0 {
+			status, acquireErr = s.Renew(t.Context(), next)
+		}
+		if acquireErr != nil || releaseErr != nil || status.Grant <= old.Grant {
+			t.Fatalf("after grant %d, Requeue = %+v, %v, %v", old.Grant, status, acquireErr, releaseErr)
+		}
+		if old = next; took != 1 {
+			return fmt.Errorf("it took %d", took)
+		}
+		return nil
+	})
+	if err := s.Release(t.Context(), old); err != nil {
+		t.Fatal(err)
+	}
+}

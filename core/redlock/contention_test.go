@@ -3,13 +3,17 @@ package redlock_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/pawl-go/pawl/core"
+	"github.com/pawl-go/pawl/core/redlock"
 	"github.com/pawl-go/pawl/internal/rig"
 )
 
@@ -34,6 +38,46 @@ func TestReleaseWakesTheWaiterByAMessage(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A tallier counts the commands that mention its key.
+type tallier struct {
+	passHooks
+	key string
+	n   atomic.Int64
+}
+
+func (c *tallier) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if mentions(cmd, c.key) {
+			c.n.Add(1)
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func TestServersThatAcceptTheProposalNeedNoWriteBack(t *testing.T) {
+	t.Parallel()
+	f, commands := startFleet(t, 3), &tallier{key: newKey()}
+	clients, links := f.connect(t)
+	for _, client := range clients {
+		client.AddHook(commands)
+	}
+	p := newProcess(t, clients, links, redlock.MaxTTL(time.Hour))
+	// On a slow machine a proposal may come too late.
+	rig.Await(t, "a lock in one round trip", func() error {
+		before := commands.n.Load()
+		defer p.lock(t, commands.key, core.TTL(time.Hour)).mustUnlock(t)
+		for _, server := range f {
+			if record(server, commands.key) == "" {
+				return errors.New("a server has no record")
+			}
+		}
+		if n := commands.n.Load() - before; n != 3 {
+			return fmt.Errorf("it took %d commands", n)
+		}
+		return nil
+	})
 }
 
 func TestWaiterWhoLeavesDuringAnAttemptCostsOthersNoPlace(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -186,24 +185,15 @@ func TestSilentMinorityIsNotWaitedForAndPilesUpNothing(t *testing.T) {
 
 // A delayer holds back the first command that mentions its key.
 type delayer struct {
+	passHooks
 	key                  string
 	taken                atomic.Bool
 	caught, let, arrived chan struct{}
 }
 
-func (*delayer) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (*delayer) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
 func (d *delayer) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		mentions := slices.ContainsFunc(cmd.Args(), func(arg any) bool {
-			text, ok := arg.(*string)
-			return ok && strings.HasSuffix(*text, d.key)
-		})
-		if mentions && d.taken.CompareAndSwap(false, true) {
+		if mentions(cmd, d.key) && d.taken.CompareAndSwap(false, true) {
 			close(d.caught)
 			<-d.let
 			defer close(d.arrived)

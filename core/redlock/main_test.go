@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -182,4 +183,20 @@ func newClient(tb testing.TB, opts *redis.Options) *redis.Client {
 	client := redis.NewClient(opts)
 	tb.Cleanup(func() { _ = client.Close() })
 	return client
+}
+
+// passHooks is the part of a hook that the tests leave alone.
+type passHooks struct{}
+
+func (passHooks) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (passHooks) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func mentions(cmd redis.Cmder, key string) bool {
+	return slices.ContainsFunc(cmd.Args(), func(arg any) bool {
+		text, ok := arg.(*string)
+		return ok && strings.HasSuffix(*text, key)
+	})
 }

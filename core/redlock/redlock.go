@@ -5,7 +5,7 @@
 // [core.Fair] give [errors.ErrUnsupported]. No TTL may exceed [MaxTTL], and a
 // server that has restarted or lost its data has no vote for that long.
 //
-// Each grant is written back to a majority before it counts, so tokens rise even
+// A grant counts only once a majority has recorded it, so tokens rise even
 // when the servers' clocks differ. Exclusion still needs those clocks to run at
 // nearly the same rate and not to jump; a fence covers the case that they do.
 package redlock

@@ -21,8 +21,23 @@ func (s *Store) do(ctx context.Context, o *op) (result, error) {
 	if err := s.route(ctx, o); err != nil {
 		return result{}, err
 	}
-	if !o.node.sendAlone(o) || o.result.word == wordAgain {
-		o.node.submit(o)
+	o.node.start(o)
+	return s.collect(ctx, o)
+}
+
+// start sends ops of one lane on their way, in one batch if it can.
+func (n *node) start(ops ...*op) {
+	sent := n.sendAlone(ops...)
+	for _, o := range ops {
+		if o.answered = sent && o.err == nil && o.result.word != wordAgain; !o.answered {
+			n.submit(o)
+		}
+	}
+}
+
+// collect returns the result of an op that was started.
+func (s *Store) collect(ctx context.Context, o *op) (result, error) {
+	if !o.answered {
 		if err := s.finish(ctx, o); err != nil {
 			return result{}, err // a lane may still have o
 		}
@@ -59,22 +74,24 @@ func (s *Store) route(ctx context.Context, o *op) (err error) {
 	return err
 }
 
-// sendAlone runs o on the caller's goroutine if nothing else is on its way, and
-// reports whether o has its answer. go-redis cannot be interrupted, so it gets
-// only a moment; after any failure, o takes the usual way.
-func (n *node) sendAlone(o *op) bool {
+// sendAlone runs ops on the caller's goroutine if nothing else is on its way, and
+// reports whether it did. go-redis cannot be interrupted, so it gets only a
+// moment; after any failure, an op takes the usual way.
+func (n *node) sendAlone(ops ...*op) bool {
 	// A WAIT may rightly take longer than a moment.
 	if !n.near.Load() || n.store.replicated.Load() {
 		return false
 	}
 	m := n.now()
-	if m.hasty == nil || !n.laneFor(o).alone(func() { n.run(m, m.hasty, []*op{o}) }) {
+	if m.hasty == nil || !n.laneFor(ops[0]).alone(func() { n.run(m, m.hasty, ops) }) {
 		return false
 	}
-	if o.err != nil && o.kind.acquires() && o.sends > 0 && !answered(o.err) {
-		n.undoStray(undoOp(o), firstStray)
+	for _, o := range ops {
+		if o.err != nil && o.kind.acquires() && o.sends > 0 && !answered(o.err) {
+			n.undoStray(undoOp(o), firstStray)
+		}
 	}
-	return o.err == nil
+	return true
 }
 
 // undoStray is for an acquire that was written but never answered. It may yet

@@ -55,7 +55,7 @@ func TestALoneAcquireThatTheNetworkHeldBackIsUndone(t *testing.T) {
 	awaitIdle(t, n.others)
 	rig.Await(t, "a lone acquire", func() error {
 		n.near.Store(true)
-		if n.sendAlone(s.entryOp(opAcquire, e)) || held.Load() == nil {
+		if o := s.entryOp(opAcquire, e); !n.sendAlone(o) || o.err == nil || held.Load() == nil {
 			return errors.New("it was not written")
 		}
 		return nil
@@ -113,6 +113,19 @@ func TestAClientWithoutDeadlinesIsGivenNone(t *testing.T) {
 	}
 	if n := deadlines.Load(); n > 0 {
 		t.Fatalf("%d deadlines were set", n)
+	}
+}
+
+func TestABusyServerDoesNotPassForADistantOne(t *testing.T) {
+	var n node
+	n.measure(100*time.Microsecond, 1)
+	for batch := range 3000 {
+		if n.measure(2*time.Millisecond, 1); batch < 1000 && n.distant() {
+			t.Fatalf("it is distant after %d slow batches", batch)
+		}
+	}
+	if !n.distant() {
+		t.Fatal("a server that is never quick again is not distant")
 	}
 }
 

@@ -76,6 +76,14 @@ func (n *node) lastFailure() error {
 	return nil
 }
 
+// measure takes in how long a batch of so many ops took.
+func (n *node) measure(took time.Duration, ops int) {
+	n.near.Store(took < nearTime+time.Duration(ops)*nearTimeEach)
+	// The quickest falls at once, and doubles in about 700 slower batches.
+	quickest := n.quickest.Load()
+	n.quickest.Store(min(int64(took), cmp.Or(quickest+quickest/1024, math.MaxInt64)))
+}
+
 // distant reports whether batches are slow because of the network. If it is the
 // server that is busy, more and smaller batches would only make it busier.
 func (n *node) distant() bool { return !n.near.Load() && n.quickest.Load() > int64(nearTime) }
@@ -118,11 +126,10 @@ func (n *node) run(ctx context.Context, client redis.UniversalClient, batch []*o
 			failure = err
 		}
 	}
-	took := time.Since(began)
-	n.near.Store(failure == nil && took < nearTime+time.Duration(len(batch))*nearTimeEach)
-	if quickest := n.quickest.Load(); failure == nil {
-		// It falls at once, and doubles in about 700 slower batches.
-		n.quickest.Store(min(int64(took), cmp.Or(quickest+quickest/1024, math.MaxInt64)))
+	if failure == nil {
+		n.measure(time.Since(began), len(batch))
+	} else {
+		n.near.Store(false)
 	}
 	if failure != nil && ctx.Err() == nil {
 		n.failure.Store(new(failure))

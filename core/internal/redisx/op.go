@@ -49,7 +49,8 @@ type op struct {
 	ttl      time.Duration
 	entry    uint64 // the id, if it is about one
 	node     *node
-	sends    int // how often it has been written to a connection
+	answered bool // its caller sent it, and needs no lane
+	sends    int  // how often it has been written to a connection
 
 	// Either the caller sets over on giving up, or the lane does on delivering.
 	over   atomic.Bool

@@ -64,6 +64,15 @@ func (s *Store) Close() error {
 
 // Acquire implements [core.Store].
 func (s *Store) Acquire(ctx context.Context, e core.Entry, notify func(core.Notice)) (core.Status, error) {
+	r, err := s.do(ctx, s.acquireOp(e, notify))
+	status, err := s.status(e, r, err)
+	if e.Try && err == nil && status.Grant == 0 {
+		s.unwatch(e.ID)
+	}
+	return status, err
+}
+
+func (s *Store) acquireOp(e core.Entry, notify func(core.Notice)) *op {
 	kind := opAcquire
 	if e.Try {
 		kind = opTry
@@ -71,20 +80,16 @@ func (s *Store) Acquire(ctx context.Context, e core.Entry, notify func(core.Noti
 	e.Grant, e.Place, e.Queued = 0, 0, 0
 	o := s.entryOp(kind, e)
 	s.watch(e.ID, watcher{notify, o.zone})
-	status, err := s.status(ctx, o, e)
-	if e.Try && err == nil && status.Grant == 0 {
-		s.unwatch(e.ID)
-	}
-	return status, err
+	return o
 }
 
 // Renew implements [core.Store].
 func (s *Store) Renew(ctx context.Context, e core.Entry) (core.Status, error) {
-	return s.status(ctx, s.entryOp(opRenew, e), e)
+	r, err := s.do(ctx, s.entryOp(opRenew, e))
+	return s.status(e, r, err)
 }
 
-func (s *Store) status(ctx context.Context, o *op, e core.Entry) (core.Status, error) {
-	r, err := s.do(ctx, o)
+func (s *Store) status(e core.Entry, r result, err error) (core.Status, error) {
 	if err != nil {
 		return core.Status{}, err
 	}
@@ -119,13 +124,37 @@ func (s *Store) pollInterval() time.Duration {
 
 // Release implements [core.Store].
 func (s *Store) Release(ctx context.Context, e core.Entry) error {
+	r, err := s.do(ctx, s.releaseOp(e))
+	return released(e, r, err)
+}
+
+func (s *Store) releaseOp(e core.Entry) *op {
 	s.unwatch(e.ID)
 	e.Place, e.Queued = 0, 0 // as a plain string mostly has them, which keeps the script on its fast path
-	r, err := s.do(ctx, s.entryOp(opRelease, e))
+	return s.entryOp(opRelease, e)
+}
+
+func released(e core.Entry, r result, err error) error {
 	if err == nil && r.word == wordGone && !r.repeated && e.Grant != 0 {
 		return errGone
 	}
 	return err
+}
+
+// Requeue implements [core.Requeuer].
+func (s *Store) Requeue(ctx context.Context, old, next core.Entry, notify func(core.Notice)) (status core.Status, acquireErr, releaseErr error) {
+	acquire := s.acquireOp(next, notify)
+	if err := s.route(ctx, acquire); err != nil {
+		return core.Status{}, err, s.Release(ctx, old)
+	}
+	release := s.releaseOp(old)
+	release.node = acquire.node
+	release.node.start(release, acquire)
+	r, err := s.collect(ctx, release)
+	releaseErr = released(old, r, err)
+	r, err = s.collect(ctx, acquire)
+	status, acquireErr = s.status(next, r, err)
+	return status, acquireErr, releaseErr
 }
 
 // Raise implements [core.Store].

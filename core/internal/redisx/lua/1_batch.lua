@@ -39,4 +39,10 @@ end
 if freed[1] then
   call('DEL', unpack(freed))
   if not left[1] then return left end
+  for n = 1, #left do
+    if values[left[n] + 1] then -- perhaps no longer
+      values = call('MGET', unpack(keys))
+      break
+    end
+  end
 end

@@ -25,7 +25,7 @@ local function on_short(letter, key, value, entry)
     granted, expires, shortest, rest = granted + 0, now + call('PTTL', key) + 1, NEVER, #value + 1
     horizon, since = expires, math.min(now, (granted - granted % 1000) / 1000)
   end
-  if expires <= now then return end -- or this batch has freed the key since it was read
+  if expires <= now then return end
 
   local at, joining, retry = value:find(id .. ' ', 1, true), '', nil
   local holds = at and at == rest - #holder + 1
