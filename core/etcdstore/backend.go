@@ -58,6 +58,11 @@ func nodeName(base string, created int64) string { return base + "@" + strconv.F
 
 func baseOf(name string) string { return name[:strings.LastIndexByte(name, '@')] }
 
+func createdOf(name string) int64 {
+	created, _ := strconv.ParseInt(name[len(baseOf(name))+1:], 10, 64) // nodeName wrote it
+	return created
+}
+
 func (b *backend) Read(ctx context.Context, key, name string) (queue.Node, error) {
 	path := b.queuePath(key) + baseOf(name)
 	kvs, err := persist(ctx, func(ctx context.Context) ([]*mvccpb.KeyValue, error) {

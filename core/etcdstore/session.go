@@ -29,8 +29,9 @@ type session struct {
 	barriers [64]atomic.Int64
 	members  atomic.Uint32
 
-	slots  slots
-	writes batcher
+	slots   slots
+	writes  batcher
+	watches watches
 }
 
 func (b *backend) Open(ctx context.Context, timeout time.Duration) (queue.Session, error) {
@@ -66,22 +67,8 @@ func (s *session) Beat(ctx context.Context) (time.Time, error) {
 	}
 }
 
-// Watch starts from the present. From a past revision, the server would take up
-// to 100 ms to catch up.
-func (s *session) Watch(ctx context.Context, key, name string, fire func()) error {
-	events := s.client.Watch(clientv3.WithRequireLeader(ctx), s.queuePath(key)+baseOf(name), clientv3.WithCreatedNotify())
-	if first := <-events; !first.Created || first.Err() != nil {
-		return errors.Join(errors.New("etcd set no watch"), first.Err(), ctx.Err())
-	}
-	go func() {
-		if <-events; ctx.Err() == nil {
-			fire()
-		}
-	}()
-	return nil
-}
-
 func (s *session) Close() {
+	s.watches.close()
 	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
 	defer cancel()
 	s.revoke(ctx, s.lease)
