@@ -21,7 +21,6 @@ func (c *call) startWait(e *core.Event) {
 	ctx, span := c.observer.tracer.Start(c.caller, "pawl.wait")
 	if span.IsRecording() {
 		c.Context, c.span = ctx, span
-		c.describe(e)
 	}
 }
 
@@ -31,7 +30,7 @@ func (c *call) failWait(e *core.Event) {
 	if c.span == nil {
 		return
 	}
-	c.span.SetAttributes(outcomeKey.String(e.Reason))
+	c.span.SetAttributes(describe(e, e.Reason)...)
 	if e.Reason != outcomeBusy && e.Reason != outcomeCancelled {
 		c.fail(e)
 	}
@@ -44,7 +43,8 @@ func (c *call) startHold(ctx context.Context, e *core.Event) context.Context {
 	if wait == nil {
 		return ctx
 	}
-	wait.SetAttributes(outcomeKey.String(outcomeAcquired))
+	attrs := describe(e, outcomeAcquired)
+	wait.SetAttributes(attrs...)
 	wait.End()
 	var opts []trace.SpanStartOption
 	if !trace.SpanContextFromContext(c.caller).IsValid() {
@@ -52,7 +52,7 @@ func (c *call) startHold(ctx context.Context, e *core.Event) context.Context {
 		opts = append(opts, trace.WithLinks(trace.Link{SpanContext: wait.SpanContext()}))
 	}
 	_, c.span = c.observer.tracer.Start(c.caller, "pawl.hold", opts...) //nolint:spancheck // endHold ends it
-	c.describe(e)
+	c.span.SetAttributes(attrs[1:]...)
 	return trace.ContextWithSpan(ctx, c.span)
 }
 
@@ -74,20 +74,23 @@ func (c *call) fail(e *core.Event) {
 	c.span.SetStatus(codes.Error, validText(e.Err.Error()))
 }
 
-func (c *call) describe(e *core.Event) {
+// describe returns a wait's outcome, and then the attributes that it shares with
+// its hold. A span gets them all in one call, since a second would copy the first.
+func describe(e *core.Event, outcome string) []attribute.KeyValue {
 	keys := e.Claim.Keys()
 	shown := keys[:min(len(keys), maxSpanKeys)]
 	for i, key := range shown {
 		shown[i] = validText(key)
 	}
-	c.span.SetAttributes(
+	return []attribute.KeyValue{
+		outcomeKey.String(outcome),
 		nameKey.String(displayName(e.Name)),
 		attribute.StringSlice("pawl.keys", shown),
 		attribute.Int("pawl.key_count", len(keys)),
 		attribute.Bool("pawl.exclusive", e.Claim.Exclusive()),
 		attribute.Bool("pawl.nested", e.Nested),
 		attribute.Bool("pawl.standby", e.Standby),
-	)
+	}
 }
 
 // annotate notes on the current span what a fence or an adapter reported.

@@ -123,3 +123,26 @@ func TestOutagesAndLossesAreSpanErrorsAndBusyIsNot(t *testing.T) {
 		}
 	})
 }
+
+func TestBothSpansDescribeTheCallAndOnlyTheWaitHasAnOutcome(t *testing.T) {
+	inBubble(t, func(w *world) {
+		w.must(w.locks.Do(w.Context(), key, lasting(0)))
+		w.must(w.locks.Shutdown(w.Context()))
+		wait, hold := w.spans.Ended()[0], w.spans.Ended()[1]
+		shared := []attribute.KeyValue{
+			attribute.String("pawl.name", "n"), attribute.StringSlice("pawl.keys", []string{"k"}), attribute.Int("pawl.key_count", 1),
+			attribute.Bool("pawl.exclusive", true), attribute.Bool("pawl.nested", false), attribute.Bool("pawl.standby", false),
+		}
+		for span, attrs := range map[sdktrace.ReadOnlySpan][]attribute.KeyValue{
+			wait: append(slices.Clone(shared), attribute.String("pawl.outcome", "acquired")),
+			hold: shared,
+		} {
+			if got, want := attribute.NewSet(span.Attributes()...), attribute.NewSet(attrs...); !got.Equals(&want) {
+				w.Errorf("%s has %v, want %v", span.Name(), span.Attributes(), attrs)
+			}
+		}
+		if links := hold.Links(); len(links) != 1 || !links[0].SpanContext.Equal(wait.SpanContext()) {
+			w.Errorf("a hold with no parent has the links %v, want one to its wait", links)
+		}
+	})
+}
