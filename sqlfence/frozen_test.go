@@ -57,7 +57,7 @@ func TestHolderFrozenInALargeResultIsOvertaken(t *testing.T) {
 	on(t, servers, func(t *testing.T, d *database) {
 		query := "SELECT repeat('x', 10000) FROM generate_series(1, 20000)"
 		if d.backend == mySQL {
-			query = "SELECT repeat('x', 10000) FROM seq_1_to_20000"
+			query = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 142) SELECT repeat('x', 10000) FROM n a, n b"
 		}
 		g := d.newGuard("", oneSecond)
 		finish := func() {}

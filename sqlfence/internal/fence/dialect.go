@@ -83,7 +83,8 @@ var MySQL = &Dialect{
 	LimitSession: func(idle time.Duration) (set, restore string) {
 		var sets, restores []string
 		for _, name := range []string{"wait_timeout", "net_read_timeout", "net_write_timeout"} {
-			sets = append(sets, fmt.Sprintf("@pawl_%s = @@session.%[1]s, SESSION %[1]s = LEAST(@@session.%[1]s, %d)", name, ceilSeconds(idle)))
+			// Without the cast MySQL, unlike MariaDB, refuses the type of the value.
+			sets = append(sets, fmt.Sprintf("@pawl_%s = @@session.%[1]s, SESSION %[1]s = CAST(LEAST(@@session.%[1]s, %d) AS UNSIGNED)", name, ceilSeconds(idle)))
 			restores = append(restores, fmt.Sprintf("SESSION %s = @pawl_%[1]s", name))
 		}
 		return "SET " + strings.Join(sets, ", "), "SET " + strings.Join(restores, ", ")
