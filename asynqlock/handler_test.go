@@ -343,11 +343,20 @@ func TestAWorkerThatCannotBeSparedWaitsOnlyForAKeyThatFlows(t *testing.T) {
 		d.want(d.deliver("A", time.Hour, succeed, layer), nil, 1)
 
 		d.hold("A")
-		d.want(d.deliver("A", time.Hour, succeed, layer), core.ErrBusy, 1)
-		began := time.Now()
-		d.want(d.deliver("A", time.Hour, succeed, layer), core.ErrBusy, 1)
-		if waited := time.Since(began); waited > 0 {
-			d.Fatalf("waited %v for a key that had just jammed", waited)
+		for _, step := range []struct {
+			key         string
+			after, wait time.Duration
+		}{
+			{"that was flowing", 0, 20 * time.Millisecond},
+			{"that had just jammed", 0, 0},
+			{"that jammed a while ago", 2 * time.Second, 20 * time.Millisecond},
+		} {
+			time.Sleep(step.after)
+			began := time.Now()
+			d.want(d.deliver("A", time.Hour, succeed, layer), core.ErrBusy, 1)
+			if waited := time.Since(began); waited != step.wait {
+				d.Errorf("waited %v for a key %s, want %v", waited, step.key, step.wait)
+			}
 		}
 	})
 }
