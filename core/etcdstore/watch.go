@@ -18,7 +18,7 @@ const linger = time.Second
 type watch struct {
 	events clientv3.WatchChan
 	cancel context.CancelFunc
-	heard  time.Time
+	heard  time.Time   // when an answer was last read
 	expiry *time.Timer // while it is idle
 }
 

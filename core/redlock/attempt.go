@@ -17,7 +17,7 @@ const (
 	// maxSplits is how often a caller who will not wait repeats a split vote.
 	maxSplits = 8
 	// lead puts a proposal in the middle of the range that a server accepts.
-	lead = 20 * time.Millisecond
+	lead = 5 * time.Millisecond
 )
 
 // bid makes attempts until e holds, or it is time to wait.
@@ -86,8 +86,11 @@ func (e *entry) step(ctx context.Context, want core.Entry) (status core.Status, 
 func (s *store) propose() int64 {
 	least := max(time.Now().Add(lead).UnixMicro(), s.panel.Floor()+1)
 	for {
-		last := s.proposal.Load()
-		if next := max(least, last+1); s.proposal.CompareAndSwap(last, next) {
+		last, next := s.proposal.Load(), least
+		if last >= least && last-least < lead.Microseconds() { // any more, and the clock has been set back
+			next = last + 1
+		}
+		if s.proposal.CompareAndSwap(last, next) {
 			return next
 		}
 	}

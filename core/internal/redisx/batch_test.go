@@ -21,12 +21,7 @@ import (
 func TestABatchOnOneKeyFollowsTheQueueRule(t *testing.T) {
 	t.Parallel()
 	s, n := openStore(t, nil)
-	rig.Await(t, "the subscription", func() error {
-		if !s.subscribed.Load() {
-			return errors.New("it is not confirmed")
-		}
-		return nil
-	})
+	awaitSubscription(t, s)
 	for seed := range uint64(200) {
 		r := batchRun{t: t, store: s, node: n, seed: seed, rand: rand.New(rand.NewPCG(seed, 0)), template: newEntry(t)}
 		r.template.ID = seed * 1000

@@ -29,7 +29,7 @@ func (s *Store) do(ctx context.Context, o *op) (result, error) {
 func (n *node) start(ops ...*op) {
 	sent := n.sendAlone(ops...)
 	for _, o := range ops {
-		if o.answered = sent && o.err == nil && o.result.word != wordAgain; !o.answered {
+		if o.doneAlone = sent && o.err == nil && o.result.word != wordAgain; !o.doneAlone {
 			n.submit(o)
 		}
 	}
@@ -37,7 +37,7 @@ func (n *node) start(ops ...*op) {
 
 // collect returns the result of an op that was started.
 func (s *Store) collect(ctx context.Context, o *op) (result, error) {
-	if !o.answered {
+	if !o.doneAlone {
 		if err := s.finish(ctx, o); err != nil {
 			return result{}, err // a lane may still have o
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/pawl-go/pawl/core"
 	"github.com/pawl-go/pawl/internal/rig"
 )
 
@@ -78,6 +79,28 @@ func TestALoneAcquireThatTheNetworkHeldBackIsUndone(t *testing.T) {
 	awaitFree(t, s, e.Key)
 }
 
+func TestAGrantInABatchThatNobodyAwaitsIsPushed(t *testing.T) {
+	t.Parallel()
+	s, n := openStore(t, nil)
+	awaitSubscription(t, s)
+	old := newEntry(t)
+	mustAcquire(t, s, old)
+	var told atomic.Int64
+	next, notify := old, func(n core.Notice) { told.Add(n.Grant) }
+	next.ID, next.Limit = 2, core.Unlimited // so the queue is a hash
+	if status, err := s.Acquire(t.Context(), next, notify); err != nil || status.Grant != 0 {
+		t.Fatalf("Acquire = %+v, %v", status, err)
+	}
+
+	n.send([]*op{s.releaseOp(old), s.acquireOp(next, notify)}) // an earlier try, which lands late
+	rig.Await(t, "news of the grant", func() error {
+		if told.Load() == 0 {
+			return errors.New("none came")
+		}
+		return nil
+	})
+}
+
 func TestAnOpThatNobodyAwaitsGetsPastAStuckBatch(t *testing.T) {
 	t.Parallel()
 	s, n := openStore(t, nil)
@@ -117,7 +140,7 @@ func TestAClientWithoutDeadlinesIsGivenNone(t *testing.T) {
 }
 
 func TestABusyServerDoesNotPassForADistantOne(t *testing.T) {
-	var n node
+	n := node{store: new(Store)}
 	n.measure(100*time.Microsecond, 1)
 	for batch := range 3000 {
 		if n.measure(2*time.Millisecond, 1); batch < 1000 && n.distant() {
@@ -126,6 +149,15 @@ func TestABusyServerDoesNotPassForADistantOne(t *testing.T) {
 	}
 	if !n.distant() {
 		t.Fatal("a server that is never quick again is not distant")
+	}
+}
+
+func TestQuickReleasesDoNotHideADistantReplica(t *testing.T) {
+	n := node{store: new(Store)}
+	n.store.replicated.Store(true)
+	n.measure(100*time.Microsecond, 1)
+	if n.measure(20*time.Millisecond, 1); !n.distant() {
+		t.Fatal("batches would go one at a time")
 	}
 }
 

@@ -80,3 +80,13 @@ func awaitIdle(t *testing.T, l *lane) {
 		return nil
 	})
 }
+
+func awaitSubscription(t *testing.T, s *Store) {
+	t.Helper()
+	rig.Await(t, "the subscription", func() error {
+		if !s.subscribed.Load() {
+			return errors.New("it is not confirmed")
+		}
+		return nil
+	})
+}

@@ -85,8 +85,11 @@ func (n *node) measure(took time.Duration, ops int) {
 }
 
 // distant reports whether batches are slow because of the network. If it is the
-// server that is busy, more and smaller batches would only make it busier.
-func (n *node) distant() bool { return !n.near.Load() && n.quickest.Load() > int64(nearTime) }
+// server that is busy, more and smaller batches would only make it busier. With
+// replicas there is no telling, since only some batches wait for them.
+func (n *node) distant() bool {
+	return !n.near.Load() && (n.quickest.Load() > int64(nearTime) || n.store.replicated.Load())
+}
 
 // send runs a batch for a lane, and delivers each op.
 func (n *node) send(batch []*op) {

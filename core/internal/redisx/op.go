@@ -43,14 +43,14 @@ const (
 
 // An op is one operation on its way to the script and back.
 type op struct {
-	kind     opKind
-	zone     *zone
-	key, arg string
-	ttl      time.Duration
-	entry    uint64 // the id, if it is about one
-	node     *node
-	answered bool // its caller sent it, and needs no lane
-	sends    int  // how often it has been written to a connection
+	kind      opKind
+	zone      *zone
+	key, arg  string
+	ttl       time.Duration
+	entry     uint64 // the id, if it is about one
+	node      *node
+	doneAlone bool // its caller sent it, and needs no lane
+	sends     int  // how often it has been written to a connection
 
 	// Either the caller sets over on giving up, or the lane does on delivering.
 	over   atomic.Bool

@@ -22,7 +22,7 @@ import (
 const voterTimeout = 2 * time.Second
 
 var (
-	voterProgram = joinLua("[1-3]_*", "voter/[12]_*", "4_*", "voter/[34]_*", "5_*")
+	voterProgram = joinLua("[1-3]_*", "voter/[12]_*", "4_*", "voter/[3-5]_*", "5_*")
 
 	errUnchecked = errors.New("it has not answered yet")
 )

@@ -1,6 +1,6 @@
 local format, max, pack, unpack_struct = string.format, math.max, struct.pack, struct.unpack
 local FORMAT, STATE = 1, '<Bddddd'
-local SHORTEST_GAP, GAPS_KEPT = 25e3, 3e6 -- µs: less than any failover, and twice the grace
+local SHORTEST_GAP, GAPS_KEPT = 15e3, 3e6 -- µs: far less than any failover, and twice the grace
 
 local clock = call('TIME')
 local micros = clock[1] * 1e6 + clock[2]

@@ -100,6 +100,7 @@ local function open(key)
   local q = {
     key = key, type = call('TYPE', key).ok, entries = {}, removed = {}, notices = {}, limits = {}, changed = false,
     first = NONE, last = NONE, waiter = NONE, -- ids; waiter is the first that does not hold
+    asker = NONE, -- the id whose operation is running, and which will have a reply
     holding = 0, waiting = 0,
     soonest = NEVER, -- no holder expires before this
     shortest = NEVER, -- the least lease that an entry has waited with
@@ -194,7 +195,7 @@ local function settle(q)
     else
       counter = counter + 1
       hold(q, e, counter, now)
-      q.notices[#q.notices + 1], e.untold = e, true
+      if e.id ~= q.asker then q.notices[#q.notices + 1] = e end
     end
   end
   return q.soonest > now

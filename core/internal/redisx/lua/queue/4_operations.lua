@@ -12,10 +12,7 @@ end
 
 -- What to tell an entry: its grant, or else in how many ms to ask again.
 local function status(q, e, settled)
-  if e.grant > 0 then
-    e.untold = false
-    return 'granted', e.grant
-  end
+  if e.grant > 0 then return 'granted', e.grant end
   if paused then return 'paused', paused_until - now end
   if not settled then return 'again', 0 end
   -- A dead waiter ahead may inherit the key, and run out before today's holder would.
@@ -66,7 +63,7 @@ local function break_hold(q, want)
     return 'gone', 0
   end
   touch(q, e).broken = 1
-  q.notices[#q.notices + 1], e.untold = e, true
+  q.notices[#q.notices + 1] = e
   return 'done', 0
 end
 
@@ -122,8 +119,10 @@ local function run(key, operations)
     local i = operations[n]
     local letter, text = letters:sub(i, i), arguments[i + 3]
     if on_queue[letter] then
+      local want = parse(text)
       q = q or open(key)
-      say(i, on_queue[letter](q, parse(text), letter == 't'))
+      q.asker = want.id
+      say(i, on_queue[letter](q, want, letter == 't'))
     else
       say(i, (letter == 'm' and raise or probe)(key, text))
     end
@@ -132,6 +131,6 @@ local function run(key, operations)
 
   save(q)
   for _, e in ipairs(q.notices) do
-    if e.untold then tell(e.id, e.broken == 0 and e.grant or 0) end
+    tell(e.id, e.broken == 0 and e.grant or 0)
   end
 end

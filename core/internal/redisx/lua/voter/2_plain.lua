@@ -1,11 +1,13 @@
 -- Votes on free keys, and renews or writes back plain strings.
 --
 -- A bid proposes its own grant, so that servers can give the same one and need no
--- write-back. A proposal stands if it is as safe as the server's own number: past
--- all that came before, and close enough to the clock that youth outlasts it.
+-- write-back. A proposal stands if it is past every earlier grant and the clock,
+-- as the server's own number would be. It may lead the clock only a little, since
+-- the lead comes off MaxTTL after a loss of data, and off the gap after a rollback.
 
 local WRITE_BACK = 119 -- w
-local above, greatest = max(previous, known_counter, micros), micros + 40e3 -- within the least MaxTTL
+local MAX_LEAD = 10e3 -- µs; twice the lead in redlock/attempt.go
+local must_pass = max(previous, known_counter, micros)
 
 local slow, own_grant, highest = {}, nil, counter
 for n = 1, #left do
@@ -14,7 +16,7 @@ for n = 1, #left do
   local space = entry:find(' ', 1, true)
   if letter == TRY and not (paused or full) then
     local proposal = entry:sub(1, space - 1) + 0
-    if proposal > above and proposal <= greatest then
+    if proposal > must_pass and proposal <= micros + MAX_LEAD then
       highest = max(highest, proposal)
     else
       own_grant = own_grant or format('%.0f', counter)

@@ -30,16 +30,3 @@ local function on_mark(letter, key, argument)
   end
   return agreed and 'done' or 'gone', { math.max(promised, counter), accepted, expires > 0 and math.max(expires - now, 1) or 0, text }
 end
-
-local function run(key, operations)
-  for _, i in ipairs(operations) do
-    local letter, text = letters:sub(i, i), arguments[i + 3]
-    if on_lock[letter] then
-      say(i, on_lock[letter](open(key), parse(text), letter))
-    elseif letter == 'p' then
-      say(i, probe(key))
-    else
-      say(i, on_mark(letter, key, text))
-    end
-  end
-end
