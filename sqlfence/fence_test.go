@@ -167,9 +167,11 @@ func TestRacingHoldersLoseNoUpdate(t *testing.T) {
 
 func TestSerializationFailureIsNotStale(t *testing.T) {
 	on(t, servers, func(t *testing.T, d *database) {
-		strict := "&default_transaction_isolation=serializable"
-		if d.backend == mySQL {
+		strict, checksSnapshots := "&default_transaction_isolation=serializable", true
+		if d.backend == mySQL && mySQLServer(t).MariaDB {
 			strict = "&innodb_snapshot_isolation=ON"
+		} else if d.backend == mySQL {
+			strict, checksSnapshots = "&transaction_isolation=%27SERIALIZABLE%27", false
 		}
 		g := d.newGuard(strict)
 		check(t, d.tx(at(t, 1), sku, nothing))
@@ -179,9 +181,11 @@ func TestSerializationFailureIsNotStale(t *testing.T) {
 		check(t, finish(nil))
 		check(t, successor())
 
-		err := g.checked(at(t, 5), sku, readThen(func() error { return d.tx(at(t, 4), sku, nothing) }), sellOne)
-		if err == nil || errors.Is(err, sqlfence.ErrStale) {
-			t.Errorf("Check behind its snapshot gave %v, want the driver's error", err)
+		if checksSnapshots {
+			err := g.checked(at(t, 5), sku, readThen(func() error { return d.tx(at(t, 4), sku, nothing) }), sellOne)
+			if err == nil || errors.Is(err, sqlfence.ErrStale) {
+				t.Errorf("Check behind its snapshot gave %v, want the driver's error", err)
+			}
 		}
 		d.wantStock(98)
 	})

@@ -46,7 +46,10 @@ func TestHolderFrozenAfterCheckIsOvertaken(t *testing.T) {
 	on(t, servers, func(t *testing.T, d *database) {
 		var params string
 		if d.backend == mySQL {
-			params = "&idle_write_transaction_timeout=1" // as the manual advises
+			params = "&wait_timeout=1" // as the manual advises
+			if mySQLServer(t).MariaDB {
+				params = "&idle_write_transaction_timeout=1"
+			}
 		}
 		g := d.newGuard(params, oneSecond)
 		overtake(t, d, sellOne, func(fn work) error { return g.checked(at(t, 1), sku, nothing, fn) })

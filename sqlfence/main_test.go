@@ -24,8 +24,8 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(rig.Main(m)) }
 
 var (
-	postgres = rig.Shared(func(tb rig.TB) *rig.Postgres { return rig.StartPostgres(tb) })
-	mariaDB  = rig.Shared(func(tb rig.TB) *rig.MariaDB { return rig.StartMariaDB(tb) })
+	postgres    = rig.Shared(func(tb rig.TB) *rig.Postgres { return rig.StartPostgres(tb) })
+	mySQLServer = rig.Shared(func(tb rig.TB) *rig.MySQL { return rig.StartMySQL(tb) })
 )
 
 // A backend is a database and a way to reach it. Both packages pass one suite.
@@ -34,7 +34,7 @@ type backend string
 const (
 	pgSQL  backend = "postgres"
 	pgx5   backend = "pgx"
-	mySQL  backend = "mariadb"
+	mySQL  backend = "mysql"
 	sqLite backend = "sqlite"
 )
 
@@ -56,7 +56,7 @@ func on(t *testing.T, backends []backend, test func(*testing.T, *database)) {
 			case pgSQL, pgx5:
 				d.driver, d.dialect, d.dsn = "pgx", sqlfence.Postgres, postgres(t).NewDatabase(t)
 			case mySQL:
-				d.driver, d.dialect, d.dsn = "mysql", sqlfence.MySQL, mariaDB(t).NewDatabase(t)+"?charset=utf8mb4"
+				d.driver, d.dialect, d.dsn = "mysql", sqlfence.MySQL, mySQLServer(t).NewDatabase(t)+"?charset=utf8mb4"
 			case sqLite:
 				d.driver, d.dialect = "sqlite", sqlfence.SQLite
 				d.dsn = filepath.Join(t.TempDir(), "db") + "?_pragma=journal_mode(WAL)&_pragma=synchronous(off)&_pragma=busy_timeout(60000)"

@@ -5,7 +5,8 @@
 // folder, and is stopped by the cleanup of the [TB] that started it. On Linux
 // it also dies with the process that started it. A server that is not
 // installed skips the test, or fails it when PAWL_REQUIRE_SERVERS is 1.
-// PAWL_REDIS_SERVER names the Redis binary, such as a build of Valkey.
+// PAWL_REDIS_SERVER names the Redis binary, such as a build of Valkey, and
+// PAWL_MYSQL_SERVER a mysqld to use in place of MariaDB.
 //
 // A test that harms a server starts its own. The others share one:
 //

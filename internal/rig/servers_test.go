@@ -22,7 +22,7 @@ func TestEachDatabaseIsEmpty(t *testing.T) {
 	type server interface{ NewDatabase(rig.TB) string }
 	for driver, start := range map[string]func(rig.TB) server{
 		"pgx":   func(tb rig.TB) server { return rig.StartPostgres(tb) },
-		"mysql": func(tb rig.TB) server { return rig.StartMariaDB(tb) },
+		"mysql": func(tb rig.TB) server { return rig.StartMySQL(tb) },
 	} {
 		t.Run(driver, func(t *testing.T) {
 			t.Parallel()

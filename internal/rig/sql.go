@@ -70,45 +70,54 @@ func (pg *Postgres) NewDatabase(tb TB) string {
 	return "postgres://pawl@" + pg.Addr + "/" + name + "?sslmode=disable"
 }
 
-// MariaDB is a MariaDB server that trusts every local client, and does not
+// MySQL is a MariaDB or MySQL server that trusts every local client, and does not
 // flush commits to disk.
-type MariaDB struct {
+type MySQL struct {
 	*Process
 	// Addr is where clients connect.
 	Addr string
+	// MariaDB is set unless PAWL_MYSQL_SERVER names Oracle's mysqld.
+	MariaDB bool
 
 	clientProgram string
 }
 
-// StartMariaDB starts a MariaDB server, with args added to its command line.
-func StartMariaDB(tb TB, args ...string) *MariaDB {
+// StartMySQL starts a server of the MySQL family.
+func StartMySQL(tb TB) *MySQL {
 	tb.Helper()
-	program, installer := Program(tb, "mariadbd", "/usr/sbin/mariadbd"), Program(tb, "mariadb-install-db")
-	m := &MariaDB{Addr: FreeAddr(tb), clientProgram: Program(tb, "mariadb")}
-	dir := tempDir(tb)
+	program, dir := os.Getenv("PAWL_MYSQL_SERVER"), tempDir(tb)
+	m := &MySQL{Addr: FreeAddr(tb), MariaDB: program == "", clientProgram: Program(tb, "mariadb")}
 	// A server that starts deletes the temporary tables of others in its tmpdir.
-	common := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir,
-		"--skip-name-resolve", "--innodb-log-file-size=4M", "--innodb-flush-log-at-trx-commit=0"}
+	common := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir, "--innodb-flush-log-at-trx-commit=0"}
 	if os.Geteuid() == 0 {
 		common = append(common, "--user=root")
 	}
+	var install []string
+	if m.MariaDB {
+		program = Program(tb, "mariadbd", "/usr/sbin/mariadbd")
+		common = append(common, "--skip-name-resolve", "--innodb-log-file-size=4M")
+		install = slices.Concat([]string{Program(tb, "mariadb-install-db")}, common, []string{"--auth-root-authentication-method=normal", "--skip-test-db"})
+	} else {
+		program = Program(tb, program)
+		common = append(common, "--mysqlx=OFF", "--skip-log-bin", "--innodb-redo-log-capacity=16M")
+		install = slices.Concat([]string{program}, common, []string{"--initialize-insecure"})
+	}
 	ready := func() error { return m.execute("SELECT 1") }
-	m.Process = newProcess(tb, dir, ready, program, slices.Concat(common, []string{
-		"--bind-address=" + loopback, "--port=" + portOf(m.Addr), "--socket=" + filepath.Join(dir, "socket"),
-		"--character-set-server=utf8mb4", "--max-connections=300",
-	}, args)...)
-	m.prepare(slices.Concat([]string{installer}, common, []string{"--auth-root-authentication-method=normal", "--skip-test-db"})...)
+	m.Process = newProcess(tb, dir, ready, program, append(common,
+		"--bind-address="+loopback, "--port="+portOf(m.Addr), "--socket="+filepath.Join(dir, "socket"),
+		"--character-set-server=utf8mb4", "--max-connections=300")...)
+	m.prepare(install...)
 	m.Restart()
 	return m
 }
 
-func (m *MariaDB) execute(statement string) error {
-	return run(m.clientProgram, "--no-defaults", "--skip-ssl", "-h", loopback, "-P", portOf(m.Addr), "-u", "root", "-e", statement)
+func (m *MySQL) execute(statement string) error {
+	return run(m.clientProgram, "--no-defaults", "--skip-ssl-verify-server-cert", "-h", loopback, "-P", portOf(m.Addr), "-u", "root", "-e", statement)
 }
 
 // NewDatabase creates an empty database, and returns its DSN in the form of
 // go-sql-driver/mysql, without parameters.
-func (m *MariaDB) NewDatabase(tb TB) string {
+func (m *MySQL) NewDatabase(tb TB) string {
 	tb.Helper()
 	name := databaseName()
 	must(tb, m.execute("CREATE DATABASE "+name))
