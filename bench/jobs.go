@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -45,7 +46,9 @@ func backlog(sc *scope, server *rig.Redis, c crowd, lib *library) contender {
 	name, locks, middlewares := ourName, make([]client, c.clients), make([][]asynq.MiddlewareFunc, c.clients)
 	for i := range locks {
 		if lib != nil {
-			name, locks[i] = lib.name, lib.open()
+			if name, locks[i] = lib.name, lib.open(); name == rueidisName {
+				locks[i] = persistent(locks[i])
+			}
 			continue
 		}
 		byKey := func(t *asynq.Task) (core.Claim, error) { return core.Key(string(t.Payload())), nil }
@@ -81,6 +84,21 @@ func backlog(sc *scope, server *rig.Redis, c crowd, lib *library) contender {
 		left.Wait()
 		return sample{rate: float64(tasks) / time.Since(began).Seconds()}
 	}}
+}
+
+// persistent asks again after a while. Now and then rueidislock leaves a waiter
+// asleep on a free key, which would hang a run that must finish every task.
+func persistent(lock client) client {
+	return func(ctx context.Context, key string, work func()) error {
+		for done := false; ; {
+			try, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+			err := lock(try, key, func() { work(); done = true })
+			timedOut := errors.Is(try.Err(), context.DeadlineExceeded)
+			if cancel(); done || !timedOut || ctx.Err() != nil {
+				return err
+			}
+		}
+	}
 }
 
 // fill enqueues tasks, with keys as a crowd draws them, and returns a counter for each key.

@@ -23,6 +23,8 @@ const (
 	redislockRetry = 100 * time.Millisecond
 	// peerPool gives every goroutine of the largest crowd a connection.
 	peerPool = 512
+
+	rueidisName = "rueidislock"
 )
 
 func redisLocker(sc *scope, addr string, opts ...core.Option) *core.Locker {
@@ -64,7 +66,7 @@ func peers(sc *scope, addr string, contended bool) []library {
 	libraries := append(redsyncs(sc, contended, addr),
 		library{"redislock, 5 ms", func() client { return redislockClient(pooled(sc)(addr), quickRetry) }},
 		library{"redislock, 5 ms, auto-pipelined", func() client { return redislockClient(autoPipelined(sc)(addr), quickRetry) }},
-		library{"rueidislock", func() client { return rueidisClient(sc, addr) }},
+		library{rueidisName, func() client { return rueidisClient(sc, addr) }},
 	)
 	if contended {
 		libraries = append(libraries,
