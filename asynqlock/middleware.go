@@ -71,9 +71,9 @@ type attempt struct {
 	opts  []core.Option
 }
 
-func (g *layer) wrap(next asynq.Handler) asynq.Handler {
+func (l *layer) wrap(next asynq.Handler) asynq.Handler {
 	return asynq.HandlerFunc(func(ctx context.Context, t *asynq.Task) error {
-		claim, err := g.claimOf(t)
+		claim, err := l.claimOf(t)
 		if err == nil && claim.Err() == nil && len(claim.Keys()) == 0 {
 			return next.ProcessTask(ctx, t)
 		}
@@ -82,7 +82,7 @@ func (g *layer) wrap(next asynq.Handler) asynq.Handler {
 			d = &delivery{outside: ctx}
 			ctx = context.WithValue(ctx, deliveryKey{}, d)
 		}
-		a := attempt{layer: g, delivery: d, task: t, claim: claim, opts: g.lockOptions(t.Type())}
+		a := attempt{layer: l, delivery: d, task: t, claim: claim, opts: l.lockOptions(t.Type())}
 		switch {
 		case err != nil:
 			return a.fail(ctx, err)
