@@ -4,25 +4,26 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pawl-go/pawl/core/redlock"
 	"github.com/pawl-go/pawl/core/storetest"
 	"github.com/pawl-go/pawl/internal/rig"
 )
 
+// The suite is parallel in itself, and would starve other tests of the processor.
 func TestConformsOnThreeServers(t *testing.T) {
-	t.Parallel()
-	storetest.Run(t, harness(shared(t)[:3], 0))
+	storetest.Run(t, harness(startFleet(t, 3), 0))
 }
 
 func TestConformsOnFiveServersWithTwoSilent(t *testing.T) {
-	t.Parallel()
-	storetest.Run(t, harness(shared(t), 2))
+	storetest.Run(t, harness(startFleet(t, 5), 2))
 }
 
 func harness(f fleet, silent int) storetest.Harness {
+	const longLease = 30 * time.Second
 	return storetest.Harness{
-		NoQueue: true, Lease: time.Second, LongLease: maxTTL,
+		NoQueue: true, Lease: time.Second, LongLease: longLease,
 		Open: func(tb testing.TB, _ time.Duration) storetest.Client {
-			p := f.process(tb)
+			p := f.process(tb, redlock.MaxTTL(longLease))
 			for _, link := range p.links[:silent] {
 				link.Stall()
 			}
