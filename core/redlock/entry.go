@@ -177,7 +177,8 @@ func (e *entry) record(server int, a redisx.Answer, grant int64) {
 		st.voted = st.attempt
 	}
 	st.known = st.known || st.voted.Number != 0 || st.attempt.Rank != 0
-	st.lacking = st.voted.Number == 0 && st.verb != redisx.Restore
+	// A server that has lost its vote may be one of a majority, which only a renewal can tell.
+	st.lacking = st.voted.Number == 0 && st.verb == redisx.Try
 	if st.attempt == e.attempt && (e.phase == trying || e.phase == writingBack && (v != yes || grant == e.Grant)) {
 		e.poll.answered(server, v, a.Err)
 	}

@@ -73,6 +73,7 @@ func TestHolderIsToldWhenAMajorityIsWiped(t *testing.T) {
 	t.Parallel()
 	f := startFleet(t, 3)
 	a, b := f.process(t), f.process(t)
+	a.links[0].Delay(100 * time.Millisecond) // so that its write-back comes after the wipe
 	h := a.lock(t, "key")
 	_, err := a.RaiseMark(t.Context(), "mark", 7, 0)
 	wantErr(t, err, nil)
