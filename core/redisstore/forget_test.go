@@ -94,6 +94,22 @@ func TestAnyEarlierClientPausesGrantsForAHolderThatIsCutOff(t *testing.T) {
 	proxy.Resume()
 }
 
+func TestASecondLossDoesNotShortenThePause(t *testing.T) {
+	t.Parallel()
+	server := rig.StartRedis(t)
+	client, proxy := server.ProxiedClient(t)
+	mustLock(t, newLocker(t, client), "k", core.TTL(time.Hour))
+	b := newLocker(t, server.Client(t))
+
+	proxy.Stall()
+	defer proxy.Resume()
+	for range 2 {
+		server.Do("flushall")
+		_, err := lock(t, b, "k", core.TTL(time.Second), core.Wait(2*time.Second))
+		mustMention(t, err, core.ErrUnavailable, "lost data")
+	}
+}
+
 func TestAStalePromotionIsNoticedWithoutAcks(t *testing.T) {
 	t.Parallel()
 	primary := rig.StartRedis(t)

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/pawl-go/pawl/core"
 )
 
 //go:embed lua
@@ -49,7 +51,9 @@ type script struct {
 	ops   []*op // without pings, which the script is not told of
 	pings []*op
 	cmd   *redis.Cmd
-	sends int
+
+	sends    int
+	reported int64 // the longest lease that its last send told of
 }
 
 func (s *Store) groupIntoScripts(batch []*op) []*script {
@@ -96,6 +100,7 @@ func (sc *script) command(ctx context.Context, inFull bool) *redis.Cmd {
 func (sc *script) MarshalBinary() ([]byte, error) {
 	sc.sends++
 	known := sc.zone.knowledge()
+	sc.reported = known.longest
 	pause, floor, name := grace, int64(0), ""
 	if v := sc.store.voter; v != nil {
 		pause, floor, name = v.panel.maxTTL, v.panel.Floor(), v.name
@@ -153,7 +158,9 @@ func (sc *script) decode(s *Store, ack *acknowledgement) error {
 	if !ok || reply.bad {
 		return errReply
 	}
-	s.learn(sc.zone, state, now, ack.durable)
+	if sc.zone.learn(state, now, sc.reported, ack.durable) {
+		s.notifyAll(sc.zone, core.Notice{}) // each renews, and learns whether it survived
+	}
 	if s.voter != nil {
 		if err := s.voter.identify(packed[stateSize:]); err != nil {
 			return err

@@ -28,6 +28,7 @@ type zone struct {
 
 	mu        sync.Mutex
 	known     zoneState
+	newest    int64 // the highest counter in any reply, durable or not
 	heard     time.Time
 	pauseLeft time.Duration // as of heard
 }
@@ -54,28 +55,41 @@ func (z *zone) knowledge() zoneState {
 	z.mu.Lock()
 	defer z.mu.Unlock()
 	known := z.known
-	if limit := core.DefaultTTL.Milliseconds(); known.longest > limit && time.Since(z.heard).Milliseconds() > known.longest {
-		known.longest = limit // one long lease, long ago, must not set every later pause
-	}
+	known.longest = z.longestLease()
 	return known
 }
 
-// learn takes in the state from a reply. A counter that a failover may rightly
-// undo is not kept, or its loss would pass for a forgotten grant.
-func (s *Store) learn(z *zone, state zoneState, serverNow int64, durable bool) {
+// longestLease is how long a loss of data should pause the zone. z.mu is held.
+func (z *zone) longestLease() int64 {
+	if limit := core.DefaultTTL.Milliseconds(); z.known.longest > limit && time.Since(z.heard).Milliseconds() > z.known.longest {
+		return limit // one long lease, long ago, must not set every later pause
+	}
+	return z.known.longest
+}
+
+// learn takes in the state from the reply to a call that reported the given
+// longest lease, and returns whether the server has lost data. Replies come in any
+// order. A counter that a failover may rightly undo is not kept, or its loss would
+// pass for a forgotten grant.
+func (z *zone) learn(state zoneState, serverNow, reported int64, durable bool) (reborn bool) {
 	z.mu.Lock()
-	reborn := z.known.born != 0 && state.born > z.known.born
-	if state.born >= z.known.born {
-		if !durable || state.counter < z.known.counter {
-			state.counter = z.known.counter
-		}
-		z.known, z.heard = state, time.Now()
-		z.pauseLeft = time.Duration(state.pausedUntil-serverNow) * time.Millisecond
+	defer z.mu.Unlock()
+	reborn = z.known.born != 0 && state.born > z.known.born
+	if state.born < z.known.born || reborn && reported < z.longestLease() {
+		return reborn // the next call reports what this one did not yet know
 	}
-	z.mu.Unlock()
-	if reborn {
-		s.notifyAll(z, core.Notice{}) // each renews, and learns whether it survived
+	// A late reply knows nothing of newer leases, nor a paused server of forgotten
+	// ones, which it could forget again.
+	if state.counter < z.newest || state.pausedUntil > serverNow {
+		state.longest = max(state.longest, z.longestLease())
 	}
+	z.newest = max(z.newest, state.counter)
+	if !durable || state.counter < z.known.counter {
+		state.counter = z.known.counter
+	}
+	z.known, z.heard = state, time.Now()
+	z.pauseLeft = time.Duration(state.pausedUntil-serverNow) * time.Millisecond
+	return reborn
 }
 
 // sawGrant takes in a grant that came by push.

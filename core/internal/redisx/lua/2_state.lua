@@ -56,9 +56,11 @@ end
 local paused = now < paused_until
 if not paused then paused_until = 0 end -- or a clock that steps back would bring it back
 
-if ttl > 0 and (ttl >= longest or now > longest_until) then
-  longest, longest_until = ttl, now + ttl
-end
+-- Every lease ends by `longest_until`. A shorter one takes over only once the
+-- longest has missed a renewal, and would end first.
+local longest_left = longest_until - now
+if ttl > longest or (ttl > 0 and longest_left < ttl and longest_left < longest / 2) then longest = ttl end
+if ttl > longest_left then longest_until = now + ttl end
 
 -- The state is always written, so that a WAIT behind it covers all that it has read.
 local reply = { pack(STATE, FORMAT, born, counter, paused_until, longest, longest_until), counter, now }
