@@ -177,8 +177,12 @@ func (e *entry) record(server int, a redisx.Answer, grant int64) {
 		st.voted = st.attempt
 	}
 	st.known = st.known || st.voted.Number != 0 || st.attempt.Rank != 0
-	// A server that has lost its vote may be one of a majority, which only a renewal can tell.
-	st.lacking = st.voted.Number == 0 && st.verb == redisx.Try
+	// A server that lost data since the vote may be one of a majority, which only a renewal can tell.
+	forgot := st.verb == redisx.WriteBack && v == no || v == abstained && e.phase == holding
+	st.lacking = st.voted.Number == 0 && st.verb == redisx.Try && !forgot
+	if forgot && e.Grant != 0 && e.phase != released {
+		go e.notify(core.Notice{})
+	}
 	if st.attempt == e.attempt && (e.phase == trying || e.phase == writingBack && (v != yes || grant == e.Grant)) {
 		e.poll.answered(server, v, a.Err)
 	}

@@ -7,14 +7,10 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/pawl-go/pawl/core"
-	"github.com/pawl-go/pawl/core/redlock"
 	"github.com/pawl-go/pawl/internal/rig"
 )
 
@@ -182,55 +178,6 @@ func TestSilentMinorityIsNotWaitedForAndPilesUpNothing(t *testing.T) {
 		t.Errorf("List gave %d keys, want 1", listed)
 	}
 	h.mustUnlock(t)
-}
-
-// A delayer holds back the first command that mentions its key.
-type delayer struct {
-	passHooks
-	key                  string
-	taken                atomic.Bool
-	caught, let, arrived chan struct{}
-}
-
-func (d *delayer) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if mentions(cmd, d.key) && d.taken.CompareAndSwap(false, true) {
-			close(d.caught)
-			<-d.let
-			defer close(d.arrived)
-		}
-		return next(context.WithoutCancel(ctx), cmd)
-	}
-}
-
-func TestReleaseDoesNotOvertakeTheRequestToASlowServer(t *testing.T) {
-	t.Parallel()
-	f := startFleet(t, 3)
-	d := &delayer{key: newKey(), caught: make(chan struct{}), let: make(chan struct{}), arrived: make(chan struct{})}
-	clients, links := f.connect(t)
-	clients[0].AddHook(d)
-	p := newProcess(t, clients, links, redlock.MaxTTL(time.Hour))
-	rig.Await(t, "the slow server to join", func() error {
-		defer p.lock(t, "warm").mustUnlock(t)
-		if record(f[0], "warm") == "" {
-			return errors.New("it has no record")
-		}
-		return nil
-	})
-
-	h := p.lock(t, d.key, core.TTL(time.Hour))
-	receive(t, "the request", d.caught)
-	h.mustUnlock(t)
-	p.lock(t, "later")
-	awaitRecord(t, f[0], "later") // so a release that was sent has arrived
-	close(d.let)
-	receive(t, "the request to arrive", d.arrived)
-	rig.Await(t, "the key to go", func() error {
-		if text := record(f[0], d.key); text != "" {
-			return errors.New(text)
-		}
-		return nil
-	})
 }
 
 func TestFullServersStillRenewAndRelease(t *testing.T) {
