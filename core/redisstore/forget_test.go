@@ -94,6 +94,21 @@ func TestAnyEarlierClientPausesGrantsForAHolderThatIsCutOff(t *testing.T) {
 	proxy.Resume()
 }
 
+func TestAnIdleClientTakesItsOwnLeaseForTheForgottenOne(t *testing.T) {
+	t.Parallel()
+	server := rig.StartRedis(t)
+	client, proxy := server.ProxiedClient(t)
+	a, idle := newLocker(t, client), newLocker(t, server.Client(t))
+	mustLock(t, idle, "k", core.TTL(time.Second)).mustUnlock(t)
+	mustLock(t, a, "k", core.TTL(time.Hour))
+
+	proxy.Stall()
+	defer proxy.Resume()
+	server.Do("flushall")
+	_, err := lock(t, idle, "k", core.TTL(time.Hour), core.Wait(2*time.Second))
+	mustMention(t, err, core.ErrUnavailable, "lost data")
+}
+
 func TestASecondLossDoesNotShortenThePause(t *testing.T) {
 	t.Parallel()
 	server := rig.StartRedis(t)

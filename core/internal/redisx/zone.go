@@ -78,9 +78,9 @@ func (z *zone) learn(state zoneState, serverNow, reported int64, durable bool) (
 	if state.born < z.known.born || reborn && reported < z.longestLease() {
 		return reborn // the next call reports what this one did not yet know
 	}
-	// A late reply knows nothing of newer leases, nor a paused server of forgotten
-	// ones, which it could forget again.
-	if state.counter < z.newest || state.pausedUntil > serverNow {
+	// A pause stands for the forgotten leases, and could be forgotten in its turn.
+	state.longest = max(state.longest, state.pausedUntil-serverNow)
+	if state.counter < z.newest { // a late reply, which knows nothing of newer leases
 		state.longest = max(state.longest, z.longestLease())
 	}
 	z.newest = max(z.newest, state.counter)

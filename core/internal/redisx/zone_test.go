@@ -44,6 +44,16 @@ func TestALossIsReportedAgainIfTheFirstReportLackedALease(t *testing.T) {
 	}
 }
 
+func TestRepeatedLossesDoNotLengthenThePause(t *testing.T) {
+	t.Parallel()
+	var z zone
+	z.learn(zoneState{born: 1, counter: 10, longest: hour}, 1, 0, true)
+	z.learn(zoneState{born: 2, counter: 20, pausedUntil: hour}, hour-5000, hour, true)
+	if known := z.knowledge(); known.longest != 5000 {
+		t.Fatalf("with 5 s of the pause left, the client would report %+v", known)
+	}
+}
+
 func TestTheLongestLeaseCoversAllThatAreRunning(t *testing.T) {
 	t.Parallel()
 	server := rig.StartRedis(t)

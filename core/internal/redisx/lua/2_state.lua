@@ -49,9 +49,8 @@ while gaps ~= '' and unpack_struct('<d', gaps, 9) < counter - GAPS_KEPT do
   gaps = gaps:sub(17)
 end
 if known_born ~= 0 and known_born ~= born then
-  -- A client that has seen no lease can only guess that others use its own.
-  local lease = known_longest > 0 and known_longest or ttl
-  paused_until = max(paused_until, math.min(born, now) + lease)
+  -- A client that has been idle can only guess that others use its own lease.
+  paused_until = max(paused_until, math.min(born, now) + max(known_longest, ttl))
 end
 local paused = now < paused_until
 if not paused then paused_until = 0 end -- or a clock that steps back would bring it back
