@@ -79,6 +79,7 @@ func TestServerThatMissedTheVoteGetsTheHoldBeforeARenewalIsDue(t *testing.T) {
 	p, d := f.delayFirst(t, "key", redlock.MaxTTL(time.Hour))
 	p.lock(t, d.key, core.TTL(time.Hour))
 	receive(t, "the request", d.caught)
+	time.Sleep(300 * time.Millisecond) // a new subscription asks for a renewal too
 	d.lost = true
 	close(d.let)
 	awaitRecord(t, f[0], d.key)
