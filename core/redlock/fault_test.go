@@ -1,7 +1,6 @@
 package redlock_test
 
 import (
-	"context"
 	"errors"
 	"runtime"
 	"strconv"
@@ -65,23 +64,28 @@ func TestHoldOutlastsARestartOfEachServerInTurn(t *testing.T) {
 	h.mustUnlock(t)
 }
 
-func TestHolderIsToldWhenAMajorityIsWiped(t *testing.T) {
+// The test renews by itself: a renewal that straddled the wipe could rightly
+// restore the hold.
+func TestHoldIsLostWhenAMajorityIsWiped(t *testing.T) {
 	t.Parallel()
 	f := startFleet(t, 3)
 	a, b := f.process(t), f.process(t)
-	a.links[0].Delay(100 * time.Millisecond) // so that its write-back comes after the wipe
-	h := a.lock(t, "key")
+	f.awaitJoin(t, a)
 	_, err := a.RaiseMark(t.Context(), "mark", 7, 0)
 	wantErr(t, err, nil)
+	const delay = 100 * time.Millisecond
+	a.links[0].Delay(delay) // so that its write-back comes after the wipe
+	e := core.Entry{Key: "key", ID: 1 << 40, Limit: 1, TTL: maxTTL}
+	status, err := a.store.Acquire(t.Context(), e, func(core.Notice) {})
+	wantErr(t, err, nil)
+	e.Grant = status.Grant
 	for _, server := range f {
 		awaitRecord(t, server, "key")
 	}
 
-	a.onLinks((*rig.Proxy).Stall)() // so that it cannot restore the first before the second goes
 	wiped := time.Now()
 	f[0].Do("flushall")
 	f[1].Do("flushall")
-	a.onLinks((*rig.Proxy).Resume)()
 	value, markErr := b.Mark(t.Context(), "mark")
 	if err := b.try("free"); time.Since(wiped) < maxTTL {
 		wantErr(t, err, core.ErrUnavailable)
@@ -90,14 +94,14 @@ func TestHolderIsToldWhenAMajorityIsWiped(t *testing.T) {
 		}
 	}
 
-	receive(t, "the holder to be told", h.ctx.Done())
-	wantErr(t, context.Cause(h.ctx), core.ErrLost)
+	time.Sleep(6 * delay) // for the write-back, and a request that must not follow it
+	_, err = a.store.Renew(t.Context(), e)
+	wantErr(t, err, core.ErrLost)
 	if record(f[0], "key")+record(f[1], "key") != "" {
 		t.Fatal("a hold that no majority had was restored")
 	}
-	wantErr(t, h.unlock(), core.ErrLost)
-	if next := b.lock(t, "key"); next.token <= h.token {
-		t.Fatalf("token %d follows %d", next.token, h.token)
+	if next := b.lock(t, "key"); next.token/core.TurnSize <= e.Grant {
+		t.Fatalf("token %d follows grant %d", next.token, e.Grant)
 	}
 }
 

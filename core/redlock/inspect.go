@@ -73,14 +73,22 @@ func commonest(views []core.EntryInfo, among servers) (holder core.EntryInfo, mo
 
 // Break implements [core.Store].
 func (s *store) Break(ctx context.Context, key string, token int64) (bool, error) {
-	if s.closed.Load() {
-		return false, core.ErrClosed
+	// The break's own answers cannot show that a majority had the hold: the first
+	// server to take it tells the holder, whose release may reach the rest first.
+	target := core.Entry{Key: key, Grant: token / core.TurnSize, Place: int(token % core.TurnSize)}
+	info, err := s.Inspect(ctx, key)
+	if err != nil || info.Holding == 0 {
+		return false, err
 	}
-	target, p := core.Entry{Key: key, Grant: token / core.TurnSize, Place: int(token % core.TurnSize)}, s.newPoll(patient)
+	if held := info.Holders[0].Token; held/core.TurnSize != target.Grant || held > token {
+		return false, nil
+	}
+	p := s.newPoll(patient)
+	p.settled = func(t tally) bool { return t.count(yes) >= s.quorum }
 	t, err := p.ask(ctx, s.panel.LockRequest(redisx.Break, target, redisx.Attempt{}), func(server int, a redisx.Answer) {
 		p.answered(server, voteOf(a), a.Err)
 	})
-	return err == nil && s.mayBeMajority(t.count(yes), t), err
+	return err == nil && t.count(yes) > 0, err
 }
 
 // List implements [core.Store].

@@ -31,13 +31,7 @@ func (f fleet) delayFirst(t *testing.T, key string, opts ...redlock.Option) (pro
 	clients, links := f.connect(t)
 	clients[0].AddHook(d)
 	p := newProcess(t, clients, links, opts...)
-	rig.Await(t, "the slow server to join", func() error {
-		defer p.lock(t, "warm").mustUnlock(t)
-		if record(f[0], "warm") == "" {
-			return errors.New("it has no record")
-		}
-		return nil
-	})
+	f.awaitJoin(t, p)
 	return p, d
 }
 
@@ -94,10 +88,29 @@ func TestLateVoteDoesNotRestoreAHoldThatAMajorityForgot(t *testing.T) {
 	f[0].Do("flushall")
 	f[1].Do("flushall")
 	receive(t, "the holder to be told", h.ctx.Done())
+	wantErr(t, context.Cause(h.ctx), core.ErrLost)
 	close(d.let)
 	receive(t, "the request to arrive", d.arrived)
 	time.Sleep(200 * time.Millisecond) // for a request that must not follow
 	if text := record(f[0], d.key); text != "" {
 		t.Fatalf("the hold was restored as %q", text)
 	}
+}
+
+func TestBreakThatTheHoldersReleaseOvertakesHasStillBroken(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, 3)
+	holder, operator := f.process(t), f.process(t)
+	f.awaitJoin(t, holder)
+	f.awaitJoin(t, operator)
+	h := holder.lock(t, "key")
+	context.AfterFunc(h.ctx, func() { _ = h.unlock() })
+	for _, link := range operator.links[1:] {
+		link.Delay(100 * time.Millisecond)
+	}
+	if broken, err := operator.Break(t.Context(), "key", h.token); err != nil || !broken {
+		t.Fatalf("Break = %v, %v", broken, err)
+	}
+	receive(t, "the holder to be told", h.ctx.Done())
+	wantErr(t, context.Cause(h.ctx), core.ErrBroken)
 }

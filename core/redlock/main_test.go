@@ -96,6 +96,19 @@ func newProcess(tb testing.TB, clients []redis.UniversalClient, links []*rig.Pro
 	return process{core.New(store, core.TTL(maxTTL), core.Wait(patience)), store, links}
 }
 
+// awaitJoin waits until p reaches every server, which New does not promise.
+func (f fleet) awaitJoin(t *testing.T, p process) {
+	t.Helper()
+	rig.Await(t, "every server to join", func() error {
+		key := newKey()
+		defer p.lock(t, key).mustUnlock(t)
+		if slices.ContainsFunc(f, func(server *rig.Redis) bool { return record(server, key) == "" }) {
+			return errors.New("one has no record")
+		}
+		return nil
+	})
+}
+
 // onLinks returns a function that applies a fault to all of p's links.
 func (p process) onLinks(fault func(*rig.Proxy)) func() {
 	return func() {
