@@ -104,9 +104,7 @@ func TestAnIdleClientTakesItsOwnLeaseForTheForgottenOne(t *testing.T) {
 
 	proxy.Stall()
 	defer proxy.Resume()
-	server.Do("flushall")
-	_, err := lock(t, idle, "k", core.TTL(time.Hour), core.Wait(2*time.Second))
-	mustMention(t, err, core.ErrUnavailable, "lost data")
+	mustPauseAfterFlush(t, server, idle, time.Hour)
 }
 
 func TestASecondLossDoesNotShortenThePause(t *testing.T) {
@@ -119,10 +117,16 @@ func TestASecondLossDoesNotShortenThePause(t *testing.T) {
 	proxy.Stall()
 	defer proxy.Resume()
 	for range 2 {
-		server.Do("flushall")
-		_, err := lock(t, b, "k", core.TTL(time.Second), core.Wait(2*time.Second))
-		mustMention(t, err, core.ErrUnavailable, "lost data")
+		mustPauseAfterFlush(t, server, b, time.Second)
 	}
+}
+
+// mustPauseAfterFlush checks that l is refused for longer than the shortest pause.
+func mustPauseAfterFlush(t *testing.T, server *rig.Redis, l *core.Locker, ttl time.Duration) {
+	t.Helper()
+	server.Do("flushall")
+	_, err := lock(t, l, "k", core.TTL(ttl), core.Wait(2*time.Second))
+	mustMention(t, err, core.ErrUnavailable, "lost data")
 }
 
 func TestAStalePromotionIsNoticedWithoutAcks(t *testing.T) {

@@ -68,10 +68,8 @@ func TestServersThatAcceptTheProposalNeedNoWriteBack(t *testing.T) {
 	rig.Await(t, "a lock in one round trip", func() error {
 		before := commands.n.Load()
 		defer p.lock(t, commands.key, core.TTL(time.Hour)).mustUnlock(t)
-		for _, server := range f {
-			if record(server, commands.key) == "" {
-				return errors.New("a server has no record")
-			}
+		if err := f.checkRecords(commands.key); err != nil {
+			return err
 		}
 		if n := commands.n.Load() - before; n != 3 {
 			return fmt.Errorf("it took %d commands", n)

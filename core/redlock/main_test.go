@@ -102,11 +102,16 @@ func (f fleet) awaitJoin(t *testing.T, p process) {
 	rig.Await(t, "every server to join", func() error {
 		key := newKey()
 		defer p.lock(t, key).mustUnlock(t)
-		if slices.ContainsFunc(f, func(server *rig.Redis) bool { return record(server, key) == "" }) {
-			return errors.New("one has no record")
-		}
-		return nil
+		return f.checkRecords(key)
 	})
+}
+
+// checkRecords fails unless every server has a record of key.
+func (f fleet) checkRecords(key string) error {
+	if slices.ContainsFunc(f, func(server *rig.Redis) bool { return record(server, key) == "" }) {
+		return errors.New("a server has no record")
+	}
+	return nil
 }
 
 // onLinks returns a function that applies a fault to all of p's links.
@@ -169,12 +174,7 @@ func hasWaiters(server *rig.Redis, key string) bool {
 
 func awaitRecord(tb testing.TB, server *rig.Redis, key string) {
 	tb.Helper()
-	rig.Await(tb, "a record of "+key, func() error {
-		if record(server, key) == "" {
-			return errors.New("there is none")
-		}
-		return nil
-	})
+	rig.Await(tb, "a record of "+key, func() error { return fleet{server}.checkRecords(key) })
 }
 
 func newKey() string { return rand.Text() }
