@@ -95,6 +95,7 @@ func TestLateVoteDoesNotRestoreAHoldThatAMajorityForgot(t *testing.T) {
 	if text := record(f[0], d.key); text != "" {
 		t.Fatalf("the hold was restored as %q", text)
 	}
+	wantErr(t, h.unlock(), core.ErrLost)
 }
 
 func TestBreakThatTheHoldersReleaseOvertakesHasStillBroken(t *testing.T) {
@@ -113,4 +114,21 @@ func TestBreakThatTheHoldersReleaseOvertakesHasStillBroken(t *testing.T) {
 	}
 	receive(t, "the holder to be told", h.ctx.Done())
 	wantErr(t, context.Cause(h.ctx), core.ErrBroken)
+}
+
+func TestBreakOfWhatOnlyAMinorityHasBreaksNothing(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, 3)
+	p := f.process(t)
+	f.awaitJoin(t, p)
+	status, err := p.store.Acquire(t.Context(), core.Entry{Key: "key", ID: 1 << 40, Limit: 1, TTL: maxTTL}, func(core.Notice) {})
+	wantErr(t, err, nil)
+	for _, server := range f {
+		awaitRecord(t, server, "key")
+	}
+	f[0].Do("flushall")
+	f[1].Do("flushall")
+	if broken, err := p.Break(t.Context(), "key", status.Grant*core.TurnSize); err != nil || broken {
+		t.Fatalf("Break = %v, %v", broken, err)
+	}
 }
